@@ -1,0 +1,80 @@
+"""Recipes: how the operations make a view of an image."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from mvmoco_jax.augment import colour, geometry
+from mvmoco_jax.augment.blur import blur
+
+BLUR_REFERENCE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One view's augmentation. Fields named after an operation are its probability."""
+
+    crop_area: tuple[float, float] = (0.2, 1.0)
+    crop_aspect: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: str = "bilinear"
+    flip: float = 0.5
+    jitter: float = 0.8
+    jitter_strengths: tuple[float, float, float, float] = (0.4, 0.4, 0.4, 0.1)
+    grey: float = 0.2
+    grey_first: bool = False  # MoCo v1 turns grey before it jitters
+    blur: float = 0.0
+    blur_sigma: tuple[float, float] = (0.1, 2.0)  # in pixels of a 224-pixel view
+    solarize: float = 0.0
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """What the network expects: square images, normalised by a data set's statistics."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def normalise(self, images: jax.Array) -> jax.Array:
+        """From 0-1 values with channels last."""
+        return (images - jnp.array(self.mean)) / jnp.array(self.std)
+
+
+def augment(key: jax.Array, image: jax.Array, recipe: Recipe, size: int) -> jax.Array:
+    """One view `[3, size, size]` of one image."""
+    box_key, jitter_key, sigma_key, coin_key = jax.random.split(key, 4)
+    box = geometry.random_box(
+        box_key, image.shape[1], image.shape[2], recipe.crop_area, recipe.crop_aspect
+    )
+    factors, order = colour.random_jitter(jitter_key, recipe.jitter_strengths)
+    low, high = (sigma * size / BLUR_REFERENCE_SIZE for sigma in recipe.blur_sigma)
+    sigma = jax.random.uniform(sigma_key, minval=low, maxval=high)
+
+    recolouring: list[tuple[float, Callable[[jax.Array], jax.Array]]] = [
+        (recipe.jitter, partial(colour.jitter, factors=factors, order=order)),
+        (recipe.grey, colour.grey),
+    ]
+    operations = [
+        (recipe.flip, geometry.flip),
+        *(reversed(recolouring) if recipe.grey_first else recolouring),
+        (recipe.blur, partial(blur, sigma=sigma, radius=math.ceil(3 * high))),
+        (recipe.solarize, colour.solarize),
+    ]
+    view = geometry.resized_crop(image, box, size, recipe.interpolation)
+    coins = jax.random.uniform(coin_key, (len(operations),))
+    for coin, (probability, operation) in zip(coins, operations, strict=True):
+        if probability > 0:
+            view = jnp.where(coin < probability, operation(view), view)
+    return view
+
+
+def draw_view(key: jax.Array, images: jax.Array, recipe: Recipe, inputs: InputFormat) -> jax.Array:
+    """From uint8 `[batch, height, width, 3]` to a normalised view of each image, channels last."""
+    keys = jax.random.split(key, len(images))
+    planes = images.transpose(0, 3, 1, 2) / 255
+    views = jax.vmap(partial(augment, recipe=recipe, size=inputs.size))(keys, planes)
+    return inputs.normalise(views.transpose(0, 2, 3, 1))

@@ -1,0 +1,105 @@
+"""The `mvmoco` command: flags and subcommands, nothing else."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from mvmoco_jax.config.fields import Fields, flatten, from_fields, parse_field
+from mvmoco_jax.config.files import load_config, locate
+from mvmoco_jax.config.presets import PRESETS
+from mvmoco_jax.errors import Interrupted, UserError
+from mvmoco_jax.evaluate.stored import PROTOCOLS, evaluate_workdir
+from mvmoco_jax.runtime.naming import default_workdir
+from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.train import prepare, run
+
+_OVERRIDE = "--config."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See {self.prog} --help.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mvmoco", description="Turns unlabelled images into an encoder.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    train = commands.add_parser(
+        "train",
+        help="pretrain an encoder, then evaluate it",
+        description="Pretrains an encoder, then evaluates it. The same command run again resumes.",
+        epilog="Change any field with --config.FIELD=VALUE, as in --config.data.path=~/cifar. "
+        f"The presets are {', '.join(PRESETS)}.",
+        allow_abbrev=False,
+    )
+    source = train.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "--config", metavar="CONFIG[:PRESET]", help="a file, or a shipped name such as quickstart"
+    )
+    source.add_argument("--resume", metavar="WORKDIR", help="continue from the stored config")
+    train.add_argument("--workdir", help="where the run is kept (default: under runs/)")
+
+    evaluate = commands.add_parser(
+        "eval", help="score a checkpoint", description="Scores a checkpoint.", allow_abbrev=False
+    )
+    evaluate.add_argument("workdir", metavar="WORKDIR")
+    evaluate.add_argument("--step", type=int, help="the checkpoint (default: the newest)")
+    evaluate.add_argument("--data", metavar="PATH", help="the images (default: the run's own)")
+    evaluate.add_argument(
+        "--protocol", choices=PROTOCOLS, default="quick", help="quick: kNN and logistic regression"
+    )
+    return parser
+
+
+def _overrides(words: list[str]) -> Fields:
+    """Reads `--config.FIELD=VALUE` and `--config.FIELD VALUE`. A bare switch means true."""
+    fields, words = {}, list(words)
+    while words:
+        flag, equals, text = words.pop(0).partition("=")
+        if not flag.startswith(_OVERRIDE):
+            raise UserError(f"Unknown argument {flag}. Fields are set with --config.FIELD=VALUE.")
+        name = flag.removeprefix(_OVERRIDE)
+        if equals or (words and not words[0].startswith("--")):
+            fields[name] = parse_field(name, text if equals else words.pop(0))
+        else:
+            fields[name] = True
+    return fields
+
+
+def _train(args: argparse.Namespace, overrides: Fields) -> None:
+    if args.resume is not None and args.workdir is not None:
+        raise UserError("--resume names the workdir already. Leave out --workdir.")
+    if "preset" in overrides:
+        raise UserError(f"Choose a preset with --config=CONFIG:{overrides['preset']}.")
+    base = load_config(args.config) if args.resume is None else Workdir(args.resume).record().config
+    record, dataset = prepare(from_fields(flatten(base) | overrides))
+    if args.resume or args.workdir:
+        workdir = Workdir(args.resume or args.workdir)
+    else:
+        workdir = default_workdir(locate(args.config)[0].stem, base, record)
+    run(record, dataset, workdir)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line and returns its exit status."""
+    try:
+        parser = _parser()
+        args, rest = parser.parse_known_args(argv)
+        if args.command == "train":
+            _train(args, _overrides(rest))
+        elif rest:
+            parser.error(f"eval does not take {' '.join(rest)}")
+        else:
+            evaluate_workdir(args.workdir, args.step, args.data)
+    except (UserError, OSError) as error:
+        print(f"mvmoco: {error}", file=sys.stderr)
+        return 1
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0

@@ -1,0 +1,67 @@
+"""Every field and its default: the `mvmoco` method with ResNet-18 on CIFAR-10.
+
+`docs/configuration.md` explains the fields.
+"""
+
+from dataclasses import asdict
+
+from ml_collections import ConfigDict
+
+from mvmoco_jax.augment.recipes import Recipe
+
+BN_PROJECTOR = "512 bias bn relu, 128 bias bn"
+BN_PREDICTOR = "512 bias bn relu, 128 bias"
+
+
+def defaults() -> ConfigDict:
+    fields = {
+        "preset": "mvmoco",
+        "seed": 0,
+        "epochs": 200,
+        "batch_size": 512,
+        "precision": "auto",
+        "log_every_steps": 50,
+        "data": {"path": "", "name": "cifar10", "image_size": 32},
+        "model": {
+            "backbone": "resnet18",
+            "width": 64,
+            "stem": "cifar",
+            "bn_groups": 8,
+            "zero_last_scale": False,
+            "projector": BN_PROJECTOR,
+            "predictor": BN_PREDICTOR,
+        },
+        "method": {
+            "targets": 3,
+            "topology": "chain",
+            "momentum": 0.99,
+            "momentum_schedule": "constant",
+            "negatives": "queue",
+            "queue_size": 4096,
+            "mask_own_image": True,
+            "grid": 2,
+            "subset": 2,
+            "symmetric": False,
+            "temperature": 0.2,
+            "loss_scale": "mean",
+        },
+        "augment": {**asdict(Recipe()), "views": ()},
+        "optimizer": {
+            "name": "sgd",
+            "learning_rate": 0.06,
+            "momentum": 0.9,
+            "weight_decay": 5e-4,
+            "decay_norms_and_biases": True,
+            "trust": 0.001,
+            "clip_norm": 0.0,
+            "schedule": "cosine",
+            "warmup_epochs": 0.0,
+            "warmup_from": 0.0,
+            "milestones": (0.6, 0.8),
+            "milestone_factor": 0.1,
+            "constant_predictor_rate": False,
+        },
+        "checkpoint": {"every_steps": 1000, "every_minutes": 5.0, "keep": 3},
+        "eval": {"every_epochs": 10, "neighbours": 200},
+    }
+    return ConfigDict(fields).lock()

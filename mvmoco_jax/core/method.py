@@ -1,0 +1,29 @@
+"""What stays fixed through a run. A method is a set of values for one step, not a subclass."""
+
+from dataclasses import dataclass
+
+import optax
+
+from mvmoco_jax.models.network import Network
+
+
+@dataclass(frozen=True)
+class Method:
+    network: Network
+    optimizer: optax.GradientTransformation
+    targets: int
+    chain: bool  # each target follows the one before; otherwise all follow the online network
+    momentum: optax.Schedule
+    queue_size: int | None  # None takes the negatives from the batch
+    mask_own_image: bool
+    grid: int
+    subset: int
+    symmetric: bool
+    temperature: float
+    loss_scale: float
+    shuffle_keys: bool
+
+    @property
+    def target_calls(self) -> int:
+        """A symmetric step also runs the first target on the first view."""
+        return self.targets + self.symmetric

@@ -1,0 +1,48 @@
+"""SGD, LARS and AdamW, in the order of operations that the papers' PyTorch code has."""
+
+from typing import Any
+
+import jax
+import optax
+
+OPTIMIZERS = ("sgd", "lars", "adamw")
+
+
+def _weights_only(params: Any) -> Any:
+    """Leaves out biases and batch norm."""
+    return jax.tree.map(lambda param: param.ndim > 1, params)
+
+
+def make_optimizer(
+    name: str,
+    rate: optax.Schedule,
+    *,
+    momentum: float,
+    weight_decay: float,
+    decay_norms_and_biases: bool = True,
+    trust: float = 0.001,
+    clip_norm: float = 0.0,
+    predictor_rate: optax.Schedule | None = None,
+) -> optax.GradientTransformation:
+    """Clips, finds a direction, and applies the rate last.
+
+    `optax.lars` would apply the rate before momentum, which differs once the rate changes.
+    """
+    decay = optax.add_decayed_weights(
+        weight_decay, mask=None if decay_norms_and_biases else _weights_only
+    )
+    trust_ratio = optax.masked(optax.scale_by_trust_ratio(trust_coefficient=trust), _weights_only)
+    direction = {
+        "sgd": [decay, optax.trace(momentum)],
+        "lars": [decay, trust_ratio, optax.trace(momentum)],
+        "adamw": [optax.scale_by_adam(b1=momentum), decay],
+    }[name]
+    rates = optax.partition(
+        {
+            "encoder": optax.scale_by_learning_rate(rate),
+            "predictor": optax.scale_by_learning_rate(predictor_rate or rate),
+        },
+        lambda params: {part: part if part == "predictor" else "encoder" for part in params},
+    )
+    clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
+    return optax.chain(clip, *direction, rates)

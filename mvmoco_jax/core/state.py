@@ -1,0 +1,48 @@
+"""Everything that changes during a run, as one immutable pytree."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mvmoco_jax.core.ema import Params, followed
+from mvmoco_jax.core.method import Method
+from mvmoco_jax.core.queue import Queues, random_queues
+
+# No weight's shape depends on the images' size, so the smallest that every stem takes will do.
+_EXAMPLE_SIDE = 8
+
+
+class State(NamedTuple):
+    step: jax.Array  # how many updates are behind it
+    params: Params
+    batch_stats: dict[str, Any]
+    optimizer: optax.OptState
+    targets: tuple[Params, ...]  # star targets never differ, so they share one entry
+    queues: Queues | None
+
+
+def initial_state(method: Method, key: jax.Array, batch_size: int) -> State:
+    weights_key, queues_key = jax.random.split(key)
+    example = jnp.zeros((batch_size, _EXAMPLE_SIDE, _EXAMPLE_SIDE, 3))
+    queries, variables = method.network.init_with_output(weights_key, example)
+    params = dict(variables["params"])
+    queues = None
+    if method.queue_size is not None:
+        queues = random_queues(queues_key, method.targets, method.queue_size, queries.shape[-1])
+    copies = method.targets if method.chain else 1
+    return State(
+        step=jnp.zeros((), jnp.int32),
+        params=params,
+        batch_stats=dict(variables["batch_stats"]),
+        optimizer=method.optimizer.init(params),
+        # Real copies, because a buffer can be donated only once.
+        targets=tuple(jax.tree.map(jnp.copy, followed(params)) for _ in range(copies)),
+        queues=queues,
+    )
+
+
+@jax.jit
+def is_finite(state: State) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()

@@ -1,0 +1,1 @@
+"""Where images come from, with a file for each source, and how they reach the step."""

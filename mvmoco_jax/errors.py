@@ -1,0 +1,13 @@
+"""The ways in which a run ends early without being a bug."""
+
+
+class UserError(Exception):
+    """Bad input or settings. The message names the cause and the mend, and stands alone."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after its state was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number

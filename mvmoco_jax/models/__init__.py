@@ -1,0 +1,1 @@
+"""The networks: backbones, heads, and the batch norm that they share."""

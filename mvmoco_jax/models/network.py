@@ -1,0 +1,31 @@
+"""The online network. A target is the same module with the predictor's weights left out."""
+
+import flax.linen as nn
+import jax
+
+from mvmoco_jax.models.heads import Head
+from mvmoco_jax.models.resnet import RESNETS
+
+BACKBONES = RESNETS
+
+
+class Network(nn.Module):
+    backbone: nn.Module
+    projector: Head
+    predictor: Head
+
+    def __call__(self, images: jax.Array) -> jax.Array:
+        return self.predict(self.encode(images))
+
+    def encode(self, images: jax.Array, train: bool = True) -> jax.Array:
+        """Images to pooled features."""
+        features: jax.Array = self.backbone(images, train)
+        return features
+
+    def project(self, images: jax.Array) -> jax.Array:
+        """Images to keys, before normalisation."""
+        return self.projector(self.encode(images), train=True)
+
+    def predict(self, features: jax.Array) -> jax.Array:
+        """Pooled features to queries, before normalisation."""
+        return self.predictor(self.projector(features, train=True), train=True)

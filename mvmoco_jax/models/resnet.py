@@ -1,0 +1,98 @@
+"""ResNets that compute the same function as torchvision's, and name their layers like it."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from mvmoco_jax.models.batch_norm import BatchNorm
+
+STEMS = ("cifar", "imagenet")
+
+
+def conv(x: jax.Array, channels: int, size: int, stride: int, name: str) -> jax.Array:
+    return nn.Conv(
+        channels,
+        (size, size),
+        stride,
+        padding=size // 2,  # "SAME" would shift every stride-2 layer by a pixel
+        use_bias=False,
+        dtype=x.dtype,
+        kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
+        name=name,
+    )(x)
+
+
+class Block(nn.Module):
+    """A residual block: two 3 x 3 convolutions, or a bottleneck that strides on its 3 x 3."""
+
+    channels: int
+    stride: int
+    bottleneck: bool
+    groups: int
+    zero_last_scale: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        channels, stride = self.channels, self.stride
+        if self.bottleneck:
+            *inner, last = (channels, 1, 1), (channels, 3, stride), (4 * channels, 1, 1)
+        else:
+            *inner, last = (channels, 3, stride), (channels, 3, 1)
+        norm = partial(BatchNorm, self.groups)
+        last_scale = nn.initializers.zeros if self.zero_last_scale else nn.initializers.ones
+
+        y = x
+        for i, layer in enumerate(inner, start=1):
+            y = nn.relu(norm(name=f"bn{i}")(conv(y, *layer, f"conv{i}"), train))
+        i = len(inner) + 1
+        y = norm(scale_init=last_scale, name=f"bn{i}")(conv(y, *last, f"conv{i}"), train)
+        if stride > 1 or x.shape[-1] != y.shape[-1]:
+            x = norm(name="downsample_1")(conv(x, y.shape[-1], 1, stride, "downsample_0"), train)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    """Maps normalised images `[batch, height, width, 3]` to pooled float32 features."""
+
+    blocks: tuple[int, ...]
+    bottleneck: bool
+    width: int = 64
+    stem: str = "imagenet"
+    groups: int = 1  # of batch norm
+    zero_last_scale: bool = False
+    dtype: DTypeLike = jnp.float32
+
+    @property
+    def features(self) -> int:
+        return self.width * (32 if self.bottleneck else 8)
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
+        x = conv(images.astype(self.dtype), self.width, size, stride, "conv1")
+        x = nn.relu(BatchNorm(self.groups, name="bn1")(x, train))
+        if self.stem == "imagenet":
+            x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+        for stage, blocks in enumerate(self.blocks):
+            for block in range(blocks):
+                x = Block(
+                    channels=self.width * 2**stage,
+                    stride=2 if stage > 0 and block == 0 else 1,
+                    bottleneck=self.bottleneck,
+                    groups=self.groups,
+                    zero_last_scale=self.zero_last_scale,
+                    name=f"layer{stage + 1}_{block}",
+                )(x, train)
+        return x.mean(axis=(1, 2), dtype=jnp.float32)
+
+
+RESNETS = {
+    "resnet10": partial(ResNet, blocks=(1, 1, 1, 1), bottleneck=False),
+    "resnet18": partial(ResNet, blocks=(2, 2, 2, 2), bottleneck=False),
+    "resnet34": partial(ResNet, blocks=(3, 4, 6, 3), bottleneck=False),
+    "resnet50": partial(ResNet, blocks=(3, 4, 6, 3), bottleneck=True),
+    "resnet101": partial(ResNet, blocks=(3, 4, 23, 3), bottleneck=True),
+}

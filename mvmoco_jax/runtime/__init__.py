@@ -1,0 +1,1 @@
+"""What surrounds the step: devices, files, signals and the terminal."""

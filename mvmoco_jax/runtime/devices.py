@@ -1,0 +1,51 @@
+"""The devices as one mesh: batches are split over it, everything else is replicated."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+# XLA's CPU back end hands convolutions to YNNPACK, whose weight gradients are several times
+# slower than Eigen's. This keeps it for the two things that it does well.
+_CPU_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    )
+}
+# Optimising a program that runs once takes a CPU longer than running it.
+_CPU_OPTIONS_ONCE = {"xla_backend_optimization_level": 0}
+
+
+class Devices:
+    def __init__(self, devices: Sequence[Any] | None = None) -> None:
+        devices = devices or jax.devices()
+        # `jax.make_mesh` would give explicit axes, under which the key shuffle raises.
+        mesh = Mesh(np.array(devices), ("batch",))
+        self.replicated = NamedSharding(mesh, PartitionSpec())
+        self.split = NamedSharding(mesh, PartitionSpec("batch"))
+        self.count = len(devices)
+        self.first = devices[0]
+        self.are_cpus: bool = self.first.platform == "cpu"
+
+    def __str__(self) -> str:
+        return f"{self.count} x {self.first.device_kind}"
+
+    def jit(self, function: Callable[..., Any], *, once: bool = False, **options: Any) -> Any:
+        """`jax.jit` over the mesh, with replicated results."""
+        if self.are_cpus:
+            options["compiler_options"] = _CPU_OPTIONS_ONCE if once else _CPU_OPTIONS
+        return jax.jit(function, out_shardings=self.replicated, **options)
+
+    def shard(self, batch: jax.Array) -> jax.Array:
+        sharded: jax.Array = jax.lax.with_sharding_constraint(batch, self.split)
+        return sharded
+
+    def precision(self, setting: str) -> str:
+        """Resolves "auto" to bfloat16 where the hardware has it: TPUs, and GPUs from Ampere on."""
+        if setting != "auto":
+            return setting
+        capability = str(getattr(self.first, "compute_capability", ""))
+        before_ampere = capability.startswith(("5.", "6.", "7."))
+        return "float32" if self.are_cpus or before_ampere else "bfloat16"

@@ -1,0 +1,43 @@
+"""The workdir of a run that was given none."""
+
+import hashlib
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from mvmoco_jax.config.fields import training_differences
+from mvmoco_jax.errors import UserError
+from mvmoco_jax.runtime.record import RunRecord
+from mvmoco_jax.runtime.workdir import Workdir
+
+RUNS = Path("runs")
+
+
+def default_workdir(name: str, base: ConfigDict, record: RunRecord) -> Workdir:
+    """`runs/<name>-<preset>`, with a hash of whatever was changed from `base` and affects training.
+
+    Data counts by its fingerprint, so a run is found again after its data has moved.
+    """
+    config = record.config
+    stem = f"{name}-{config.preset}"
+    changes = {field: new for field, (_, new) in training_differences(base, config).items()}
+    if (config.data.path, config.data.name) != (base.data.path, base.data.name):
+        changes["data"] = record.data.fingerprint
+    if not changes:
+        return Workdir(RUNS / stem)
+    digest = hashlib.sha256(repr(sorted(changes.items())).encode()).hexdigest()
+    workdir = Workdir(RUNS / f"{stem}-{digest[:6]}")
+    if not workdir.holds_run():
+        # Data that changed in place must meet its run and be refused, not quietly start another.
+        for sibling in map(Workdir, sorted(RUNS.glob("*"))):
+            if sibling.path.name.startswith(stem) and _same_command(sibling, config):
+                return sibling
+    return workdir
+
+
+def _same_command(workdir: Workdir, config: ConfigDict) -> bool:
+    try:
+        stored = workdir.record().config
+    except UserError:
+        return False
+    return stored.data == config.data and not training_differences(stored, config)

@@ -1,0 +1,56 @@
+"""What a person sees of a run: a bar on a terminal, plain lines anywhere else."""
+
+import time
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+SECONDS_BETWEEN_LINES = 15
+
+
+def say(text: str) -> None:
+    """Prints above a live bar, and at once when the output is a file."""
+    print(text, flush=True)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+class ProgressDisplay:
+    def __init__(self, start: int, total_steps: int, steps_per_epoch: int) -> None:
+        self._total, self._steps_per_epoch = total_steps, steps_per_epoch
+        self._next_line = 0.0
+        console = Console()
+        self._bar = Progress(
+            BarColumn(bar_width=None),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            expand=True,
+            refresh_per_second=2,
+            disable=not console.is_interactive,
+        )
+        self._task = self._bar.add_task("compiling", total=total_steps, completed=start)
+        self._bar.start()
+
+    def show(self, step: int, row: Mapping[str, float], seconds_per_step: float) -> None:
+        epoch = f"epoch {-(-step // self._steps_per_epoch)}/{self._total // self._steps_per_epoch}"
+        status = (
+            f"{epoch}  loss {row['loss']:.3f}  own key {row['own_key_top1']:.1f}%  "
+            f"{row['images_per_second']:,.0f} images/s  "
+            f"{duration((self._total - step) * seconds_per_step)} left"
+        )
+        self._bar.update(self._task, completed=step, description=status)
+        if self._bar.disable and (time.monotonic() >= self._next_line or step == self._total):
+            say(f"step {step}/{self._total}  {status}")
+            self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+        if "knn_top1" in row:
+            say(f"{epoch}  kNN {row['knn_top1']:.1f}%  effective rank {row['effective_rank']:.1f}")
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()

@@ -1,0 +1,46 @@
+"""A run's pure functions, jitted over the devices."""
+
+from functools import partial
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.build import build_method, build_rate, build_recipes
+from mvmoco_jax.core.randomness import Stream, stream_key
+from mvmoco_jax.core.state import State, initial_state
+from mvmoco_jax.core.step import train_step
+from mvmoco_jax.runtime.devices import Devices
+
+
+class Trainer:
+    def __init__(
+        self, config: ConfigDict, inputs: InputFormat, images: int, devices: Devices
+    ) -> None:
+        self.config, self.inputs, self.devices = config, inputs, devices
+        self.precision = devices.precision(config.precision)
+        self.steps_per_epoch: int = images // config.batch_size
+        self.total_steps: int = config.epochs * self.steps_per_epoch
+        self.method = build_method(config, self.steps_per_epoch, self.precision)
+        self.rate = jax.jit(build_rate(config, self.steps_per_epoch))
+        self.step_key = jax.device_put(stream_key(config.seed, Stream.STEP), devices.replicated)
+        self.step = devices.jit(
+            partial(train_step, self.method, build_recipes(config), inputs, devices.shard),
+            donate_argnums=0,
+        )
+        self._initial_key = stream_key(config.seed, Stream.INITIAL_STATE)
+        self._initialise = devices.jit(
+            partial(initial_state, self.method, batch_size=config.batch_size), once=True
+        )
+
+    def initial_state(self) -> State:
+        state: State = self._initialise(self._initial_key)
+        return state
+
+    def abstract_state(self) -> Any:
+        """The state's shapes with today's sharding, to restore a checkpoint into."""
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.devices.replicated),
+            self._initialise.eval_shape(self._initial_key),
+        )

@@ -1,0 +1,139 @@
+"""What several test files need."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from mvmoco_jax import load_config
+from mvmoco_jax.config.fields import flatten, from_fields
+from mvmoco_jax.data.cifar import LAYOUTS
+
+ROOT = Path(__file__).parents[1]
+IN_CI = os.environ.get("CI") == "true"
+
+# `small`, shrunk until a step takes milliseconds. On 64 images it makes four steps an epoch.
+TINY = {
+    "epochs": 2,
+    "batch_size": 16,
+    "log_every_steps": 1,
+    "data.image_size": 16,
+    "model.width": 4,
+    "model.bn_groups": 2,
+    "model.projector": "16 bias bn relu, 8 bias bn",
+    "model.predictor": "16 bias bn relu, 8 bias",
+    "method.targets": 2,
+    "method.queue_size": 40,
+    "optimizer.learning_rate": 0.02,
+}
+
+
+def shared(name):
+    """A path in the reference material beside the checkout, which users do not have."""
+    if not (ROOT.parent / "shared").is_dir():
+        absent("../shared is absent")
+    return ROOT.parent / "shared" / name
+
+
+def from_torch_extra(module):
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        absent("the torch extra is not installed")
+
+
+def absent(reason):
+    if IN_CI:
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def configured(spec, fields):
+    return from_fields(flatten(load_config(spec)) | fields)
+
+
+def flags(fields):
+    return [f"--config.{name}={value}" for name, value in fields.items()]
+
+
+def start(*arguments, devices=1, **options):
+    """Starts the real command in a process of its own."""
+    env = os.environ | {
+        "PYTHONPATH": str(ROOT),
+        "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}",
+    }
+    command = [sys.executable, "-m", "mvmoco_jax.main", *map(str, arguments)]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, env=env, **output | options)
+
+
+def finish(process):
+    output, _ = process.communicate()
+    assert process.returncode == 0, output
+    return output
+
+
+def metrics(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def results(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+def snapshot(folder):
+    """Every entry under a folder, with its time of change and its content."""
+    return {
+        path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in [folder, *folder.rglob("*")]
+    }
+
+
+def write_cifar(parent, name="cifar10", train=65, test=30, seed=0):
+    """Made-up images in the official layout. A class is a colour, so it can be learned."""
+    layout, random = LAYOUTS[name], np.random.default_rng(seed)
+    colours = random.integers(40, 160, (3, 3, 1))
+    folder = parent / layout.folder
+    folder.mkdir(parents=True)
+    for file in layout.files:
+        count = test if file == layout.test else train // len(layout.train)
+        labels = random.integers(0, 3, count)
+        pixels = colours[labels] + random.integers(0, 40, (count, 3, 1))
+        pixels = pixels + random.integers(0, 50, (count, 3, 1024))
+        columns = [np.full(count, 7)] * (layout.label_bytes - 1) + [labels]
+        records = np.column_stack([*columns, pixels.reshape(count, -1)])
+        (folder / file).write_bytes(records.astype(np.uint8).tobytes())
+    return folder
+
+
+def from_torch(tensors):
+    """Flax variables from arrays with PyTorch's names and layouts."""
+    variables = {}
+    for name, tensor in tensors.items():
+        for index in "0123456789":  # layer1.0 and downsample.0 are single names in Flax
+            name = name.replace(f".{index}", f"_{index}")
+        *module, leaf = name.split(".")
+        array = np.asarray(tensor, np.float32)
+        if leaf.startswith("running_"):
+            variables["batch_stats", *module, leaf.removeprefix("running_")] = array
+        elif leaf == "weight" and array.ndim > 1:
+            axes = (2, 3, 1, 0) if array.ndim == 4 else (1, 0)
+            variables["params", *module, "kernel"] = array.transpose(axes)
+        elif leaf != "num_batches_tracked":
+            variables["params", *module, "scale" if leaf == "weight" else leaf] = array
+    return unflatten_dict(variables)
+
+
+def assert_same_tree(actual, expected, tolerance):
+    actual, expected = flatten_dict(actual, sep="/"), flatten_dict(expected, sep="/")
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(
+            actual[name], expected[name], rtol=tolerance, atol=tolerance, err_msg=name, strict=True
+        )

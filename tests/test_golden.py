@@ -1,0 +1,100 @@
+"""`update` against four steps of an independent float64 PyTorch program."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from mvmoco_jax.config.build import build_method
+from mvmoco_jax.config.fields import from_fields
+from mvmoco_jax.core.ema import followed
+from mvmoco_jax.core.queue import NO_IMAGE, Queues
+from mvmoco_jax.core.state import State
+from mvmoco_jax.core.update import update
+from mvmoco_jax.runtime.devices import Devices
+from tests.support import assert_same_tree, from_torch, shared
+
+TOLERANCE = 2e-4
+CASES = json.loads(shared("golden/cases.json").read_text())
+
+
+def method_of(case):
+    def head(layers):
+        return ", ".join(f"{outputs} {words}" for outputs, words in layers)
+
+    config = from_fields(
+        {
+            "model.backbone": "resnet10",
+            "model.width": case["width"],
+            "model.stem": "cifar",
+            "model.bn_groups": case["groups"],
+            "model.projector": head(case["projector"]),
+            "model.predictor": head(case["predictor"]),
+            "method.targets": case["targets"],
+            "method.topology": "chain" if case["chain"] else "star",
+            "method.momentum": case["ema"],
+            "method.negatives": "queue" if case["queue"] else "batch",
+            "method.queue_size": case["queue"],
+            "method.mask_own_image": case["mask_own"],
+            "method.grid": case["grid"],
+            "method.subset": case["subset"],
+            "method.symmetric": case["symmetric"],
+            "method.temperature": case["temperature"],
+            "optimizer.schedule": "constant",
+            "optimizer.learning_rate": case["lr"],
+            "optimizer.momentum": case["sgd_momentum"],
+            "optimizer.weight_decay": case["weight_decay"],
+            "optimizer.clip_norm": case["clip"],
+        }
+    )
+    return replace(build_method(config, case["steps"], "float32"), loss_scale=case["scale"])
+
+
+def variables(trace, prefix):
+    names = [name for name in trace if name.startswith(prefix)]
+    return from_torch({name.removeprefix(prefix): trace[name] for name in names})
+
+
+def first_state(case, method, trace):
+    online = variables(trace, "initial/online/")
+    params, queues = online["params"], None
+    if case["queue"]:
+        keys = tuple(trace["initial/queues"].astype(np.float32))
+        queues = Queues(keys, np.full(case["queue"], NO_IMAGE, np.int32), np.int32(0))
+    statistics = jax.eval_shape(method.network.init, jax.random.key(0), trace["views"][0, 0] / 1)
+    fresh = jax.tree.map_with_path(
+        lambda path, x: np.full(x.shape, path[-1].key == "var", np.float32),
+        statistics["batch_stats"],
+    )
+    targets = (followed(params),) * (case["targets"] if case["chain"] else 1)
+    batch_stats = online.get("batch_stats", fresh)
+    return State(np.int32(0), params, batch_stats, method.optimizer.init(params), targets, queues)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_update_follows_the_trace(name):
+    case, trace = CASES[name], dict(np.load(shared(f"golden/{name}.npz")))
+    method = method_of(case)
+    step = Devices(jax.devices()[:1]).jit(partial(update, method))
+    state = jax.device_put(first_state(case, method, trace), Devices(jax.devices()[:1]).replicated)
+
+    losses = []
+    for views, ids, orders in zip(trace["views"], trace["ids"], trace["orders"], strict=True):
+        if case["symmetric"]:  # the traces give the first target one order for both its calls
+            orders = np.concatenate([orders, orders[:1]])
+        state, metrics = step(state, list(views / np.float32(127.5) - 1), ids, orders)
+        losses.append(metrics["loss"])
+
+    np.testing.assert_allclose(losses, trace["loss"], rtol=TOLERANCE, atol=TOLERANCE)
+    online = {"params": state.params, "batch_stats": state.batch_stats}
+    assert_same_tree(online, variables(trace, "final/online/"), TOLERANCE)
+    for i in range(case["targets"]):
+        target = {"params": state.targets[i if case["chain"] else 0]}
+        assert_same_tree(target, variables(trace, f"final/target{i}/"), TOLERANCE)
+    if case["queue"]:
+        np.testing.assert_allclose(
+            state.queues.keys, trace["final/queues"], rtol=TOLERANCE, atol=TOLERANCE
+        )
