@@ -19,4 +19,6 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.augment.crop_area = (0.5, 1.0)
     config.augment.flip = 0.0  # a mirrored digit is another shape
     config.eval.neighbours = 20
+    if config.method.grid > 1:
+        config.method.momentum = 0.95  # suits a short run, but can collapse plain heads
     return config

@@ -16,8 +16,5 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.method.queue_size = 2048
     config.eval.every_epochs = 5
     if config.method.grid > 1:
-        # A quarter of a small crop shows too little, and patches bear brisker rates.
-        config.augment.crop_area = (0.5, 1.0)
-        config.optimizer.learning_rate = 0.2
-        config.method.momentum = 0.95
+        config.method.momentum = 0.95  # suits a short run, but can collapse plain heads
     return config

@@ -1,9 +1,13 @@
 import os
+import shutil
 import socket
 
 import jax
 import pytest
 from hypothesis import settings
+
+from mvmoco_jax.cli import main
+from tests.support import TINY, finish, flags, start, write_cifar
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -31,3 +35,46 @@ def loopback_only(monkeypatch):
         return resolve(host, *rest, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture
+def quick_compile():
+    """For tests that would take far longer to optimise than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The flags of a run of twelve steps, on made-up images."""
+    data = write_cifar(tmp_path_factory.mktemp("data"))
+    fields = {"data.path": data, "checkpoint.every_steps": 2, "eval.every_epochs": 1}
+    return ["--config=small", *flags(TINY | fields)]
+
+
+@pytest.fixture(scope="session")
+def finished(tiny, tmp_path_factory):
+    """The workdir and the output of that run, left alone. Tests change only `workdir`."""
+    workdir = tmp_path_factory.mktemp("finished")
+    return workdir, finish(start(*tiny, f"--workdir={workdir}"))
+
+
+@pytest.fixture
+def workdir(finished, tmp_path):
+    """A copy of the finished run."""
+    return shutil.copytree(finished[0], tmp_path / "run")
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that must fail as a user's mistake does, and returns its message."""
+
+    def run(*arguments):
+        assert main(list(map(str, arguments))) == 1
+        message = capsys.readouterr().err
+        assert 1 <= len(message.splitlines()) <= 2
+        return message
+
+    return run

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,9 @@ from mvmoco_jax.data.cifar import LAYOUTS
 ROOT = Path(__file__).parents[1]
 IN_CI = os.environ.get("CI") == "true"
 
-# `small`, shrunk until a step takes milliseconds. On 64 images it makes four steps an epoch.
+# `small`, shrunk until a step takes milliseconds. On 65 images it makes four steps an epoch.
 TINY = {
-    "epochs": 2,
+    "epochs": 3,
     "batch_size": 16,
     "log_every_steps": 1,
     "data.image_size": 16,
@@ -137,3 +138,10 @@ def assert_same_tree(actual, expected, tolerance):
         np.testing.assert_allclose(
             actual[name], expected[name], rtol=tolerance, atol=tolerance, err_msg=name, strict=True
         )
+
+
+def pack(folder, archive):
+    archive.parent.mkdir(exist_ok=True)
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.add(folder, folder.name)
+    return archive

@@ -64,22 +64,18 @@ def first_state(case, method, trace):
     if case["queue"]:
         keys = tuple(trace["initial/queues"].astype(np.float32))
         queues = Queues(keys, np.full(case["queue"], NO_IMAGE, np.int32), np.int32(0))
-    statistics = jax.eval_shape(method.network.init, jax.random.key(0), trace["views"][0, 0] / 1)
-    fresh = jax.tree.map_with_path(
-        lambda path, x: np.full(x.shape, path[-1].key == "var", np.float32),
-        statistics["batch_stats"],
-    )
     targets = (followed(params),) * (case["targets"] if case["chain"] else 1)
-    batch_stats = online.get("batch_stats", fresh)
-    return State(np.int32(0), params, batch_stats, method.optimizer.init(params), targets, queues)
+    optimizer = method.optimizer.init(params)
+    return State(np.int32(0), params, online["batch_stats"], optimizer, targets, queues)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_update_follows_the_trace(name):
     case, trace = CASES[name], dict(np.load(shared(f"golden/{name}.npz")))
     method = method_of(case)
-    step = Devices(jax.devices()[:1]).jit(partial(update, method))
-    state = jax.device_put(first_state(case, method, trace), Devices(jax.devices()[:1]).replicated)
+    devices = Devices(jax.devices()[:1])
+    step = devices.jit(partial(update, method))
+    state = jax.device_put(first_state(case, method, trace), devices.replicated)
 
     losses = []
     for views, ids, orders in zip(trace["views"], trace["ids"], trace["orders"], strict=True):

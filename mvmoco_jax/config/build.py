@@ -62,6 +62,7 @@ def build_method(config: ConfigDict, steps_per_epoch: int, precision: str) -> Me
     return Method(
         network=build_network(config.model, precision),
         optimizer=build_optimizer(config, steps_per_epoch),
+        rate=build_rate(config, steps_per_epoch),
         targets=method.targets,
         chain=method.topology == "chain",
         momentum=momentum_schedule(method.momentum_schedule, method.momentum, total_steps),

@@ -45,10 +45,11 @@ def defaults() -> ConfigDict:
             "temperature": 0.2,
             "loss_scale": "mean",
         },
-        "augment": {**asdict(Recipe()), "views": ()},
+        # A quarter of a small crop shows too little, so patches need larger crops than MoCo's.
+        "augment": {**asdict(Recipe(crop_area=(0.5, 1.0))), "views": ()},
         "optimizer": {
             "name": "sgd",
-            "learning_rate": 0.06,
+            "learning_rate": 0.2,
             "momentum": 0.9,
             "weight_decay": 5e-4,
             "decay_norms_and_biases": True,
@@ -64,4 +65,5 @@ def defaults() -> ConfigDict:
         "checkpoint": {"every_steps": 1000, "every_minutes": 5.0, "keep": 3},
         "eval": {"every_epochs": 10, "neighbours": 200},
     }
-    return ConfigDict(fields).lock()
+    # Types are checked in `fields.py`, which also takes a Path for text or a list for a tuple.
+    return ConfigDict(fields, type_safe=False).lock()

@@ -3,7 +3,9 @@
 import ast
 import difflib
 import math
+import os
 from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -87,7 +89,11 @@ def _typed(name: str, value: Any) -> Any:
         raise UserError(f"{name} must be numbers in brackets, such as {default}, not {value!r}.")
     if isinstance(default, float) and _is_number(value):
         return float(value)
-    if type(value) is type(default) and not isinstance(value, float):
+    if type(default) is int and _is_number(value) and isinstance(value, Integral):
+        return int(value)
+    if isinstance(default, str) and isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if isinstance(default, bool) and isinstance(value, bool):
         return value
     raise UserError(f"{name} must be {_KINDS[type(default)]}, not {value!r}.")
 
@@ -104,4 +110,4 @@ def _typed_views(views: Any) -> tuple[Fields, ...]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -9,15 +9,20 @@ from mvmoco_jax.errors import UserError
 
 DEFAULT_PRESET = "mvmoco"
 
+_WHOLE_VIEW: dict[str, Any] = {
+    "method.grid": 1,
+    "method.subset": 1,
+    "augment.crop_area": (0.2, 1.0),
+    "optimizer.learning_rate": 0.06,
+}
 _MOCO_V1: dict[str, Any] = {
+    **_WHOLE_VIEW,
     "model.projector": "128 bias",
     "model.predictor": "",
     "method.targets": 1,
     "method.momentum": 0.999,
     "method.queue_size": 65536,
     "method.mask_own_image": False,
-    "method.grid": 1,
-    "method.subset": 1,
     "method.temperature": 0.07,
     "method.loss_scale": "sum",
 }
@@ -32,21 +37,23 @@ _BATCH_NEGATIVES: dict[str, Any] = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "moco_v1": _MOCO_V1,
-    "moco_v2": _MOCO_V1
-    | {"model.projector": "same bias relu, 128 bias", "method.temperature": 0.2},
-    "moco_v3": _BATCH_NEGATIVES
-    | {
+    "moco_v2": {
+        **_MOCO_V1,
+        "model.projector": "same bias relu, 128 bias",
+        "method.temperature": 0.2,
+    },
+    "moco_v3": {
+        **_WHOLE_VIEW,
+        **_BATCH_NEGATIVES,
         "model.projector": "4096 bn relu, 256 bn_plain",
         "model.predictor": "4096 bn relu, 256",
         "method.momentum_schedule": "cosine",
-        "method.grid": 1,
-        "method.subset": 1,
         "method.loss_scale": "two_tau",
     },
-    "multiview": _MOCO_V1 | {"method.targets": 3},
-    "multiview_star": _MOCO_V1 | {"method.targets": 3, "method.topology": "star"},
-    "fast_moco": _BATCH_NEGATIVES
-    | {
+    "multiview": {**_MOCO_V1, "method.targets": 3},
+    "multiview_star": {**_MOCO_V1, "method.targets": 3, "method.topology": "star"},
+    "fast_moco": {
+        **_BATCH_NEGATIVES,
         "model.projector": "2048 bias bn relu, 2048 bias bn relu, 2048 bias bn",
         "model.predictor": "512 bias bn relu, 2048 bias",
     },
@@ -55,7 +62,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def paper_config(preset: str = DEFAULT_PRESET) -> ConfigDict:
-    """The defaults, with the heads and the method's values that the preset's paper has."""
+    """The preset with its paper's heads, queue, temperature, momentum and loss scale.
+
+    Data, backbone, optimiser and augmentation still suit CIFAR, and are a recipe's to set.
+    """
     if preset not in PRESETS:
         raise UserError(f"Unknown preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
     config = defaults()

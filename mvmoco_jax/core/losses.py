@@ -16,6 +16,11 @@ def normalise(vectors: jax.Array) -> jax.Array:
     return vectors * jax.lax.rsqrt(jnp.maximum(jnp.sum(vectors**2, -1, keepdims=True), 1e-24))
 
 
+def spread(embeddings: jax.Array) -> jax.Array:
+    """Unit vectors' root mean square distance from their mean: 0 if all are the same, at most 1."""
+    return jnp.sqrt(embeddings.var(axis=0).sum())
+
+
 def info_nce(
     queries: jax.Array,
     keys: jax.Array,

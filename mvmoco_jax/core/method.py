@@ -11,6 +11,7 @@ from mvmoco_jax.models.network import Network
 class Method:
     network: Network
     optimizer: optax.GradientTransformation
+    rate: optax.Schedule  # the optimiser's, for the log
     targets: int
     chain: bool  # each target follows the one before; otherwise all follow the online network
     momentum: optax.Schedule

@@ -25,7 +25,8 @@ def combine(features: jax.Array, subset: int) -> jax.Array:
     """`[images, patches, dimensions]` to the mean of every `subset` of an image's patches."""
     patches = features.shape[1]
     members = np.array(list(combinations(range(patches), subset)))
-    weights = np.eye(patches, dtype=np.float32)[members].mean(axis=1)
+    weights = np.zeros((len(members), patches), np.float32)
+    np.put_along_axis(weights, members, 1 / subset, axis=1)
     return jnp.einsum("sp,ipd->isd", weights, features, precision="highest")
 
 

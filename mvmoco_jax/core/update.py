@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from mvmoco_jax.core.ema import Params, move_targets
-from mvmoco_jax.core.losses import Term, info_nce, normalise
+from mvmoco_jax.core.losses import Term, info_nce, normalise, spread
 from mvmoco_jax.core.method import Method
 from mvmoco_jax.core.queries import combined_patches
 from mvmoco_jax.core.queue import Queues, enqueue
@@ -59,12 +59,15 @@ def update(
         pairings.append((views[1], [encode_keys(targets[0], views[0], orders[-1]), *keys[1:]]))
 
     def objective(params: Params) -> tuple[jax.Array, tuple[Any, list[Term]]]:
-        terms, statistics = [], {"batch_stats": state.batch_stats}
+        terms = []
+        statistics: Any = {"batch_stats": state.batch_stats}
         for view, positives in pairings:
             # 3. Queries: divide, encode, combine.
             queries, statistics = method.network.apply(
                 {"params": params, **statistics},
-                *(view, method.grid, method.subset),
+                view,
+                grid=method.grid,
+                subset=method.subset,
                 method=combined_patches,
                 mutable="batch_stats",
             )
@@ -86,7 +89,8 @@ def update(
     metrics = {
         "loss": loss,
         "own_key_top1": 100 * jnp.stack([term.accuracy for term in terms]).mean(),
-        "key_spread": jnp.sqrt(keys[0].var(axis=0).sum()),
+        "key_spread": spread(keys[0]),
+        "learning_rate": jnp.asarray(method.rate(state.step)),
     }
     return State(state.step + 1, params, batch_stats, optimizer, targets, queues), metrics
 

@@ -14,7 +14,7 @@ def load_digits() -> Dataset:
 
     digits = datasets.load_digits()
     small = np.round(digits.images * (255 / 16)).astype(np.uint8)
-    images = np.stack(
+    images = np.array(
         [
             Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BILINEAR).convert("RGB")
             for image in small

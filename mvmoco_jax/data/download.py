@@ -20,7 +20,7 @@ def download(url: str, sha256: str) -> Path:
     try:
         pooch.retrieve(url, f"sha256:{sha256}", cached.name, cached.parent, downloader=_stream)
     except requests.HTTPError as error:
-        cause = f"the server refused ({error.response.status_code})"
+        cause = f"the server answered {str(error).partition(' for url')[0]}"
     except requests.RequestException:
         cause = "the connection failed"
     except ValueError:

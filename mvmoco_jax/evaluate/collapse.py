@@ -1,6 +1,23 @@
 """Measures that need no labels."""
 
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 import numpy as np
+
+from mvmoco_jax.config.build import build_network
+from mvmoco_jax.core.losses import normalise, spread
+from mvmoco_jax.core.state import State
+from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.evaluate.encoder import fit
+from mvmoco_jax.models.network import Network
+from mvmoco_jax.runtime.trainer import Trainer
+
+# An untrained network spreads its outputs by 0.2 or more, a collapsed one by about 0.01.
+MIN_SPREAD = 0.05
+MIN_RANK = 2.0
+_SAMPLE = 128
 
 
 def effective_rank(features: np.ndarray) -> float:
@@ -16,3 +33,29 @@ def effective_rank(features: np.ndarray) -> float:
         return 0.0
     shares = values / values.sum()
     return float(np.exp(-np.sum(shares * np.log(shares))))
+
+
+def output_spread(trainer: Trainer, state: State, images: Images) -> float:
+    """How far apart the projector or the predictor, whichever does worse, puts a sample of images.
+
+    The features' rank can stay high while the heads map every image to one point.
+    """
+    network = build_network(trainer.config.model, "float32")
+    network = network.clone(backbone=network.backbone.clone(groups=1))
+
+    def smaller_spread(network: Network, sample: jax.Array) -> jax.Array:
+        features = network.encode(trainer.inputs.normalise(sample / 255))
+        outputs = network.projector(features, train=True), network.predict(features)
+        return jnp.minimum(*(spread(normalise(output)) for output in outputs))
+
+    def measure(params: Any, sample: jax.Array) -> Any:
+        return network.apply({"params": params}, sample, method=smaller_spread)
+
+    chosen = images[:: -(-len(images) // _SAMPLE)]
+    sample = np.stack([fit(image, trainer.inputs.size) for image in chosen])
+    return float(trainer.devices.jit(measure)(state.params, sample))
+
+
+def has_collapsed(spread: float, rank: float, untrained_rank: float) -> bool:
+    """Whether all images meet in one point, or training has flattened the features to a line."""
+    return spread < MIN_SPREAD or rank < min(MIN_RANK, untrained_rank / 2)

@@ -70,4 +70,4 @@ def _logits(model: Linear, features: jax.Array) -> jax.Array:
 
 
 def _classify(model: Linear, features: jax.Array) -> np.ndarray:
-    return np.asarray(_logits(model, features)).argmax(axis=1)
+    return np.asarray(_logits(model, features).argmax(axis=1))

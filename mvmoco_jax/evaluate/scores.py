@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.core.state import State
+from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.errors import UserError
-from mvmoco_jax.evaluate.collapse import effective_rank
+from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
 from mvmoco_jax.evaluate.encoder import Encoder
 from mvmoco_jax.evaluate.knn import knn_predict
 from mvmoco_jax.evaluate.linear import linear_predict
@@ -39,13 +39,18 @@ class Evaluator:
     def results(self, checkpoint: Checkpoint) -> Results:
         """The content of `results.json`."""
         scores = self.scores(checkpoint.state)
+        untrained = self.scores(self._trainer.initial_state())
+        spread = output_spread(self._trainer, checkpoint.state, self._dataset.train.images)
         return {
             "step": int(checkpoint.state.step),
             "devices": checkpoint.devices,
             "data": self._dataset.name,
-            "collapsed": False,
+            "collapsed": has_collapsed(
+                spread, scores["effective_rank"], untrained["effective_rank"]
+            ),
             **scores,
-            "untrained": self.scores(self._trainer.initial_state()),
+            "output_spread": round(spread, 4),
+            "untrained": untrained,
         }
 
     def _top1(self, predictions: np.ndarray) -> float:

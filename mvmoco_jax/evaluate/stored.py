@@ -60,7 +60,8 @@ def evaluate_workdir(
     tags = [] if step is None else [f"step{step}"]
     if data:
         tags += [dataset.name.lower(), dataset.fingerprint[:6]]
-    say(f"Wrote {directory.write_results(results, *tags)}\n{summarise(results)}")
+    say(summarise(results))  # first, so that a read-only workdir still shows its scores
+    say(f"Wrote {directory.write_results(results, *tags)}")
     return results
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from mvmoco_jax.runtime.progress import duration, say
 
-LONG_SECONDS = 600
+_SLOW_STEP_SECONDS, _LONG_RUN_SECONDS = 2, 3600
 _EFFICIENCY = 0.5  # the share of a large matrix product's rate that a ResNet-18 step reaches
 _SIDE = 1024
 
@@ -17,9 +17,9 @@ def warn_if_slow(lowered_step: Any, steps: int) -> None:
     matrix = jnp.ones((_SIDE, _SIDE))
     product = min(timeit.repeat(lambda: (matrix @ matrix).block_until_ready(), number=1, repeat=5))
     rate = _EFFICIENCY * 2 * _SIDE**3 / product
-    seconds = steps * lowered_step.cost_analysis()["flops"] / rate
-    if seconds >= LONG_SECONDS:
+    step = lowered_step.cost_analysis()["flops"] / rate
+    if step >= _SLOW_STEP_SECONDS or steps * step >= _LONG_RUN_SECONDS:
         say(
-            f"On this CPU, training will take roughly {duration(seconds)}. A GPU (the cuda extra) "
-            "is far faster; --config=small is the recipe that is sized for a CPU."
+            f"On this CPU, training will take roughly {duration(steps * step)}. Use a GPU (the "
+            "cuda extra), or --config=small, the recipe that is sized for a CPU."
         )

@@ -71,7 +71,6 @@ class Monitor:
 
     def _log(self, step: int, row: dict[str, float]) -> None:
         row["epoch"] = step / self._trainer.steps_per_epoch
-        row["learning_rate"] = float(self._trainer.rate(step - 1))
         self._workdir.append_metrics({"step": step, **row})
         for name, value in row.items():
             self._tensorboard.add_scalar(name, value, step)

@@ -7,7 +7,7 @@ import jax
 from ml_collections import ConfigDict
 
 from mvmoco_jax.augment.recipes import InputFormat
-from mvmoco_jax.config.build import build_method, build_rate, build_recipes
+from mvmoco_jax.config.build import build_method, build_recipes
 from mvmoco_jax.core.randomness import Stream, stream_key
 from mvmoco_jax.core.state import State, initial_state
 from mvmoco_jax.core.step import train_step
@@ -23,7 +23,6 @@ class Trainer:
         self.steps_per_epoch: int = images // config.batch_size
         self.total_steps: int = config.epochs * self.steps_per_epoch
         self.method = build_method(config, self.steps_per_epoch, self.precision)
-        self.rate = jax.jit(build_rate(config, self.steps_per_epoch))
         self.step_key = jax.device_put(stream_key(config.seed, Stream.STEP), devices.replicated)
         self.step = devices.jit(
             partial(train_step, self.method, build_recipes(config), inputs, devices.shard),

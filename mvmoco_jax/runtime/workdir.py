@@ -31,7 +31,7 @@ class Workdir:
         return self._shown
 
     def holds_run(self) -> bool:
-        return self._record.exists()
+        return bool(self._record.exists())
 
     def record(self) -> RunRecord:
         if not self.path.is_dir() or not self.holds_run():

@@ -1,0 +1,91 @@
+"""Presets, shipped configs, and config files that users write."""
+
+import json
+
+import numpy as np
+import pytest
+
+from mvmoco_jax import UserError, load_config
+from mvmoco_jax.config import paper_config
+from mvmoco_jax.config.build import build_method
+from mvmoco_jax.config.defaults import defaults
+from mvmoco_jax.config.fields import flatten, from_fields
+from mvmoco_jax.config.files import SHIPPED
+from mvmoco_jax.config.presets import PRESETS
+from mvmoco_jax.config.validation import validate
+from tests.support import ROOT
+
+NAMES = sorted(path.stem for path in SHIPPED.glob("*.py"))
+
+
+def structure(method):
+    return method.targets, method.chain, method.grid, method.subset, method.symmetric
+
+
+@pytest.mark.parametrize(
+    ("preset", "shape", "queue", "scale", "temperature", "momentum"),
+    [
+        ("moco_v1", (1, True, 1, 1, False), 65536, 1, 0.07, (0.999, 0.999)),
+        ("moco_v2", (1, True, 1, 1, False), 65536, 1, 0.2, (0.999, 0.999)),
+        ("moco_v3", (1, True, 1, 1, True), None, 2, 1, (0.99, 1)),
+        ("multiview", (3, True, 1, 1, False), 65536, 1, 0.07, (0.999, 0.999)),
+        ("multiview_star", (3, False, 1, 1, False), 65536, 1, 0.07, (0.999, 0.999)),
+        ("fast_moco", (1, True, 2, 2, True), None, 1 / 2, 1, (0.99, 0.99)),
+        ("mvmoco", (3, True, 2, 2, False), 4096, 1 / 3, 0.2, (0.99, 0.99)),
+    ],
+)
+def test_presets_have_their_papers_values(preset, shape, queue, scale, temperature, momentum):
+    config = paper_config(preset)
+    method = build_method(config, 1, "float32")
+    assert structure(method) == shape
+    assert (method.queue_size, method.loss_scale, method.temperature) == (queue, scale, temperature)
+    assert (method.momentum(0), method.momentum(config.epochs)) == pytest.approx(momentum)
+    assert method.mask_own_image == (preset == "mvmoco")
+    assert method.shuffle_keys == (queue is not None)
+    validate(config, devices=8)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset):
+    config = load_config(f"{name}:{preset}")
+    validate(config, devices=8)
+    shipped, paper = (build_method(c, 1, "float32") for c in (config, paper_config(preset)))
+    assert structure(shipped) == structure(paper)
+    assert (shipped.queue_size is None) == (paper.queue_size is None)
+
+
+def test_the_manual_lists_every_field():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    assert [name for name in flatten(defaults()) if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_file_states_only_what_differs(tmp_path, encoding, newline):
+    source = "# größer\ndef get_config():\n    return {'model': {'width': 8}}\n"
+    (tmp_path / "mine.py").write_text(source, encoding, newline=newline)
+    assert flatten(load_config(f"{tmp_path}/mine.py")) == flatten(defaults()) | {"model.width": 8}
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("c = everyday_config()\n    c.epoch = 3", 'line 4.*Did you mean "epochs"'),
+        ("return {'optimizer': {'learnig_rate': 1}}", "Did you mean 'optimizer.learning_rate'"),
+        ("return (", "SyntaxError.*line 3"),
+        ("everyday_config()", "returns a ConfigDict"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(tmp_path, body, message):
+    source = f"from mvmoco_jax.config import everyday_config\ndef get_config():\n    {body}\n"
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(UserError, match=message):
+        load_config(f"{tmp_path}/mine.py")
+
+
+def test_values_as_python_programs_have_them(tmp_path):
+    config = load_config("small")
+    config.data.path, config.seed, config.augment.crop_area = tmp_path, np.int64(3), [0.5, 1]
+    clean = from_fields(flatten(config))
+    assert json.dumps([clean.data.path, clean.seed]) == json.dumps([str(tmp_path), 3])
+    assert clean.augment.crop_area == (0.5, 1.0)

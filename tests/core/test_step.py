@@ -1,0 +1,81 @@
+"""The whole step: its randomness, its precision, and the platforms that it lowers for."""
+
+from functools import partial
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.build import build_method, build_recipes
+from mvmoco_jax.config.presets import PRESETS
+from mvmoco_jax.core.step import Epoch, draw
+from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.runtime.trainer import Trainer
+from tests.support import TINY, configured
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+INPUTS = InputFormat(16, (0.0,) * 3, (1.0,) * 3)
+IMAGES = np.random.default_rng(0).integers(0, 256, (64, 16, 16, 3), np.uint8)
+
+
+def trainer_and_epoch(spec, fields):
+    config = configured(spec, fields)
+    batches = np.arange(config.batch_size, dtype=np.int32)[None] % len(IMAGES)
+    return Trainer(config, INPUTS, 1000, Devices()), Epoch(IMAGES, batches)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_step_lowers_for_accelerators(preset):
+    trainer, epoch = trainer_and_epoch(f"small:{preset}", {"precision": "bfloat16"})
+    state = trainer.abstract_state()
+    exported = jax.export.export(trainer.step, platforms=["tpu", "cuda"])(
+        state, epoch, trainer.step_key
+    )
+    assert exported.platforms == ("tpu", "cuda")
+    module = exported.mlir_module()
+    convolutions = [line for line in module.splitlines() if "stablehlo.convolution" in line]
+    assert convolutions
+    assert all("xf32>" not in line for line in convolutions)
+    assert ("dynamic_update_slice" in module) == (state.queues is not None)
+    # Whatever the compute precision, nothing that accumulates is rounded.
+    after, _ = jax.tree.unflatten(exported.out_tree, exported.out_avals)
+    chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
+    assert {leaf.dtype.name for leaf in exported.out_avals} == {"float32", "int32"}
+
+
+def test_bfloat16_follows_float32():
+    losses = []
+    for precision in ("float32", "bfloat16"):
+        trainer, epoch = trainer_and_epoch("small", TINY | {"precision": precision})
+        state, run = trainer.initial_state(), []
+        for _ in range(3):
+            state, metrics = trainer.step(state, epoch, trainer.step_key)
+            run.append(metrics["loss"])
+        losses.append(run)
+    assert losses[0] != losses[1]
+    np.testing.assert_allclose(*losses, rtol=0.05)
+
+
+def drawn(fields):
+    config = configured("small", TINY | fields)
+    method = build_method(config, 1, "float32")
+    return jax.jit(partial(draw, method, build_recipes(config), INPUTS))(jax.random.key(0), IMAGES)
+
+
+def test_each_view_and_each_target_call_is_drawn_afresh():
+    views, orders = drawn({"method.symmetric": True})
+    assert len(np.unique(views, axis=0)) == 3
+    assert len(np.unique([*orders, np.arange(64)], axis=0)) == 4
+    assert (jnp.sort(orders) == np.arange(64)).all()
+
+
+def test_each_view_follows_its_own_recipe():
+    nothing = {"augment.crop_area": (1, 1), "augment.crop_aspect": (1, 1), "augment.flip": 0}
+    changes = {"augment.jitter": 0, "augment.grey": 0, "augment.views": [{}, {"flip": 1}]}
+    views, _ = drawn(nothing | changes)
+    for view, expected in zip(views, [IMAGES, IMAGES[:, :, ::-1], IMAGES], strict=True):
+        np.testing.assert_allclose(view, expected / 255, atol=1e-6)

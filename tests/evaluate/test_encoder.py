@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from mvmoco_jax.evaluate.encoder import fit
+from tests.support import from_torch_extra
+
+F = from_torch_extra("torchvision.transforms.functional")
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "shorter_side"),
+    [((512, 768), 224, 256), ((96, 64), 32, 32), ((8, 8), 16, 16), ((224, 224), 224, 224)],
+)
+def test_fit_is_torchvisions_resize_and_centre_crop(shape, size, shorter_side):
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    expected = F.center_crop(F.resize(Image.fromarray(image), shorter_side), size)
+    np.testing.assert_allclose(fit(image, size).astype(int), np.asarray(expected), atol=1)
