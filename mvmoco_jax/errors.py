@@ -5,6 +5,13 @@ class UserError(Exception):
     """Bad input or settings. The message names the cause and the mend, and stands alone."""
 
 
+class Diverged(UserError):
+    """Something that training computed is not finite."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} Start a new run with a lower optimizer.learning_rate."
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training, after its state was saved."""
 

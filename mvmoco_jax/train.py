@@ -86,24 +86,25 @@ def _loop(
     lowered = trainer.step.lower(state, loader.epoch_at(start), trainer.step_key)
     if devices.are_cpus:
         warn_if_slow(lowered, last - start)
+    say("Compiling.")
+    train_step = lowered.compile()
 
-    with closing(Monitor(trainer, workdir, start)) as monitor:
-        train_step = lowered.compile()
-        with (
-            StopRequest() as stop,
-            closing(CheckpointWriter(workdir, config.checkpoint, devices.count)) as checkpoints,
-        ):
-            for step in range(start + 1, last + 1):
-                state, metrics = train_step(state, loader.epoch_at(step - 1), trainer.step_key)
-                monitor.observe(step, metrics)
-                if steps_between_scores and step % steps_between_scores == 0 and step < last:
-                    monitor.add_scores(partial(evaluator.scores, state, linear=False))
-                stopping = stop.signal_number
-                if stopping or step == last or checkpoints.is_due(step):
-                    monitor.flush()
-                    checkpoints.save(state)
-                if stopping:
-                    break
+    with (
+        StopRequest() as stop,
+        closing(CheckpointWriter(workdir, config.checkpoint, devices.count)) as checkpoints,
+        closing(Monitor(trainer, workdir, start)) as monitor,
+    ):
+        for step in range(start + 1, last + 1):
+            state, metrics = train_step(state, loader.epoch_at(step - 1), trainer.step_key)
+            monitor.observe(step, metrics)
+            if steps_between_scores and step % steps_between_scores == 0 and step < last:
+                monitor.add_scores(partial(evaluator.scores, state, linear=False))
+            stopping = stop.signal_number  # read once: a signal may come between two reads
+            if stopping or step == last or checkpoints.is_due(step):
+                monitor.flush()
+                checkpoints.save(state)
+            if stopping:
+                break
     if stop.signal_number:
         command = f"mvmoco train --resume {shlex.quote(str(workdir))}"
         raise Interrupted(f"Saved step {step}. To continue: {command}", stop.signal_number)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mvmoco_jax.core.state import State
 from mvmoco_jax.data.dataset import Dataset
-from mvmoco_jax.errors import UserError
+from mvmoco_jax.errors import Diverged
 from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
 from mvmoco_jax.evaluate.encoder import Encoder
 from mvmoco_jax.evaluate.knn import knn_predict
@@ -26,10 +26,7 @@ class Evaluator:
         data, neighbours = self._dataset, self._trainer.config.eval.neighbours
         train, test = self._encode(state, data.train.images), self._encode(state, data.test.images)
         if not (np.isfinite(train).all() and np.isfinite(test).all()):
-            raise UserError(
-                f"The features are not finite at step {int(state.step)}. "
-                "Start a new run with a lower optimizer.learning_rate."
-            )
+            raise Diverged(f"The features are not finite at step {int(state.step)}.")
         problem = (train, data.train.labels, test, data.classes)
         scores = {"knn_top1": self._top1(knn_predict(*problem, neighbours))}
         if linear:

@@ -7,7 +7,7 @@ import orbax.checkpoint as ocp
 from ml_collections import ConfigDict
 
 from mvmoco_jax.core.state import State, is_finite
-from mvmoco_jax.errors import UserError
+from mvmoco_jax.errors import Diverged, UserError
 from mvmoco_jax.runtime.workdir import Workdir
 
 
@@ -68,10 +68,7 @@ class CheckpointWriter:
         step = int(state.step)
         # A step's loss comes before its update, so a finite loss does not vouch for the state.
         if not is_finite(state):
-            raise UserError(
-                f"The weights are not finite after step {step}, and were not saved. "
-                "Start a new run with a lower optimizer.learning_rate."
-            )
+            raise Diverged(f"The weights are not finite after step {step}, and were not saved.")
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(state), run=ocp.args.JsonSave({"devices": self._devices})
         )

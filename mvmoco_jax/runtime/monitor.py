@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from mvmoco_jax.errors import UserError
+from mvmoco_jax.errors import Diverged
 from mvmoco_jax.runtime.progress import ProgressDisplay
 from mvmoco_jax.runtime.trainer import Trainer
 from mvmoco_jax.runtime.workdir import Workdir
@@ -24,15 +24,15 @@ class Monitor:
         self._trainer, self._workdir = trainer, workdir
         self._pending: tuple[int, Mapping[str, Any]] | None = None
         self._durations: deque[float] = deque(maxlen=51)
-        self._clock = 0.0
         workdir.rewind_metrics(start)
         self._tensorboard = SummaryWriter(str(workdir.tensorboard), purge_step=start + 1)
         self._display = ProgressDisplay(start, trainer.total_steps, trainer.steps_per_epoch)
+        self._clock = time.perf_counter()
 
     def observe(self, step: int, metrics: Mapping[str, Any]) -> None:
         """Takes the metrics of a step that has been dispatched."""
         self._settle()
-        self._pending, self._clock = (step, metrics), time.perf_counter()
+        self._pending = step, metrics
 
     def add_scores(self, score: Callable[[], Mapping[str, float]]) -> None:
         """Scores the last step, once its loss is known to be finite, and logs both in one line."""
@@ -53,12 +53,10 @@ class Monitor:
         (step, metrics), self._pending = self._pending, None
         row = {name: float(value) for name, value in jax.device_get(metrics).items()}
         if not math.isfinite(row["loss"]):
-            raise UserError(
-                f"The loss is not finite at step {step}. "
-                "Start a new run with a lower optimizer.learning_rate."
-            )
-        # The median keeps the odd slow step out of the speed.
-        self._durations.append(time.perf_counter() - self._clock)
+            raise Diverged(f"The loss is not finite at step {step}.")
+        before, self._clock = self._clock, time.perf_counter()
+        self._durations.append(self._clock - before)
+        # The median keeps the odd evaluation or save out of the speed.
         seconds_per_step = statistics.median_high(self._durations)
         config = self._trainer.config
         row["images_per_second"] = config.batch_size / seconds_per_step

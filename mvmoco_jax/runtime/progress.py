@@ -34,7 +34,7 @@ class ProgressDisplay:
             refresh_per_second=2,
             disable=not console.is_interactive,
         )
-        self._task = self._bar.add_task("compiling", total=total_steps, completed=start)
+        self._task = self._bar.add_task("", total=total_steps, completed=start)
         self._bar.start()
 
     def show(self, step: int, row: Mapping[str, float], seconds_per_step: float) -> None:
