@@ -10,8 +10,8 @@ from mvmoco_jax.core.ema import Params, followed
 from mvmoco_jax.core.method import Method
 from mvmoco_jax.core.queue import Queues, random_queues
 
-# No weight's shape depends on the images' size, so the smallest that every stem takes will do.
-_EXAMPLE_SIDE = 8
+# No weight's shape depends on the images' size, and the example is only traced.
+_EXAMPLE_SIDE = 128
 
 
 class State(NamedTuple):

@@ -8,21 +8,9 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from mvmoco_jax.models.batch_norm import BatchNorm
+from mvmoco_jax.models.convolution import conv
 
 STEMS = ("cifar", "imagenet")
-
-
-def conv(x: jax.Array, channels: int, size: int, stride: int, name: str) -> jax.Array:
-    return nn.Conv(
-        channels,
-        (size, size),
-        stride,
-        padding=size // 2,  # "SAME" would shift every stride-2 layer by a pixel
-        use_bias=False,
-        dtype=x.dtype,
-        kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
-        name=name,
-    )(x)
 
 
 class Block(nn.Module):
