@@ -39,7 +39,8 @@ class BatchNorm(nn.Module):
         if self.affine:
             gain *= self.param("scale", self.scale_init, (channels,))
             bias = self.param("bias", nn.initializers.zeros, (channels,))
-        return ((grouped - mean) * gain + bias).reshape(x.shape).astype(x.dtype)
+        # With the mean folded into the bias, the gradient makes fewer passes over the batch.
+        return (grouped * gain + (bias - mean * gain)).reshape(x.shape).astype(x.dtype)
 
     def _track(self, name: str, value: jax.Array, start: float) -> None:
         running = self.variable("batch_stats", name, jnp.full, value.shape, start, jnp.float32)

@@ -1,17 +1,15 @@
 """Convolution as torchvision's ResNets have it."""
 
-from itertools import product
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
+
+from mvmoco_jax.models import cpu_convolution
 
 
 def conv(x: jax.Array, channels: int, size: int, stride: int, name: str) -> jax.Array:
-    # Patches end as maps that are smaller than the kernel. There XLA swaps a convolution's
-    # operands, into a form that its CPU back end runs over a hundred times slower.
-    outputs = -(-x.shape[1] // stride) * -(-x.shape[2] // stride)
     return nn.Conv(
         channels,
         (size, size),
@@ -20,21 +18,19 @@ def conv(x: jax.Array, channels: int, size: int, stride: int, name: str) -> jax.
         use_bias=False,
         dtype=x.dtype,
         kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
-        conv_general_dilated=as_matrix_product if outputs < size**2 else None,
+        conv_general_dilated=_by_platform,
         name=name,
     )(x)
 
 
-def as_matrix_product(
-    x: jax.Array, kernel: jax.Array, strides: tuple[int, int], *_: Any, **__: Any
-) -> jax.Array:
-    """The same convolution, as the pixels under each tap times the flattened kernel."""
-    size, (count, height, width, channels) = len(kernel), x.shape
-    padded = jnp.pad(x, [(0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)])
-    taps = [
-        jax.lax.slice(
-            padded, (0, i, j, 0), (count, i + height, j + width, channels), (1, *strides, 1)
-        )
-        for i, j in product(range(size), repeat=2)
-    ]
-    return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+def _by_platform(
+    x: jax.Array, kernel: jax.Array, strides: tuple[int, int], padding: Any, **options: Any
+) -> Any:
+    return jax.lax.platform_dependent(
+        x,
+        kernel,
+        cpu=partial(cpu_convolution.convolve, stride=strides[0]),
+        default=partial(
+            jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options
+        ),
+    )

@@ -51,6 +51,7 @@ class ResNet(nn.Module):
     stem: str = "imagenet"
     groups: int = 1  # of batch norm
     zero_last_scale: bool = False
+    remat: bool = False  # keep only each block's input, and compute the rest again for gradients
     dtype: DTypeLike = jnp.float32
 
     @property
@@ -64,9 +65,10 @@ class ResNet(nn.Module):
         x = nn.relu(BatchNorm(self.groups, name="bn1")(x, train))
         if self.stem == "imagenet":
             x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+        make_block = nn.remat(Block, static_argnums=2) if self.remat else Block
         for stage, blocks in enumerate(self.blocks):
             for block in range(blocks):
-                x = Block(
+                x = make_block(
                     channels=self.width * 2**stage,
                     stride=2 if stage > 0 and block == 0 else 1,
                     bottleneck=self.bottleneck,

@@ -1,0 +1,61 @@
+"""The CPU's convolution against XLA's own."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from mvmoco_jax.models.cpu_convolution import convolve
+from mvmoco_jax.runtime.devices import Devices
+
+
+def stock(x, kernel, stride):
+    padding, layouts = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layouts)
+
+
+def value_and_gradients(function, x, kernel):
+    y, pull = jax.vjp(function, x, kernel)
+    return y, *pull(jnp.cos(jnp.arange(y.size, dtype=y.dtype)).reshape(y.shape))
+
+
+@given(
+    height=st.integers(1, 13),
+    width=st.integers(1, 13),
+    size=st.sampled_from([3, 1, 7]),
+    stride=st.sampled_from([1, 2]),
+    channels=st.sampled_from([8, 3]),
+)
+@example(height=32, width=32, size=3, stride=1, channels=64)
+@example(height=7, width=9, size=3, stride=1, channels=8)
+@example(height=2, width=2, size=3, stride=1, channels=8)
+@example(height=1, width=1, size=3, stride=1, channels=8)
+@example(height=7, width=7, size=3, stride=2, channels=8)
+@example(height=7, width=7, size=1, stride=2, channels=8)
+@example(height=2, width=2, size=7, stride=2, channels=3)
+@example(height=16, width=16, size=7, stride=2, channels=3)
+def test_values_and_gradients_are_the_stock_ones(height, width, size, stride, channels):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((3, height, width, channels), np.float32)
+    kernel = random.standard_normal((size, size, channels, 5), np.float32)
+    ours, theirs = (
+        Devices().jit(partial(value_and_gradients, partial(function, stride=stride)))(x, kernel)
+        for function in (convolve, stock)
+    )
+    for actual, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max(), strict=True)
+
+
+@pytest.mark.usefixtures("quick_compile")
+def test_bfloat16_is_rounded_only_at_the_end():
+    x, kernel = (
+        jax.random.normal(jax.random.key(0), shape, jnp.bfloat16)
+        for shape in [(2, 8, 8, 16), (3, 3, 16, 4)]
+    )
+    y, exact = convolve(x, kernel, 1), stock(x.astype(jnp.float32), kernel.astype(jnp.float32), 1)
+    assert y.dtype == jnp.bfloat16
+    np.testing.assert_allclose(y.astype(jnp.float32), exact, rtol=2**-8, atol=1e-3)
