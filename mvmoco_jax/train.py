@@ -3,12 +3,15 @@
 import shlex
 from contextlib import closing
 from functools import partial
+from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from mvmoco_jax.config.fields import flatten, from_fields
 from mvmoco_jax.config.validation import validate, validate_size
 from mvmoco_jax.core.state import State
+from mvmoco_jax.core.step import Epoch
 from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.data.resident import ResidentLoader
 from mvmoco_jax.data.sources import absolute, load_dataset
@@ -18,7 +21,9 @@ from mvmoco_jax.evaluate.summary import summarise
 from mvmoco_jax.runtime.checkpoints import Checkpoint, CheckpointWriter, restore, saved_steps
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.estimate import warn_if_slow
+from mvmoco_jax.runtime.memory import naming_remedies, require_host_memory
 from mvmoco_jax.runtime.monitor import Monitor
+from mvmoco_jax.runtime.profiler import Profiler
 from mvmoco_jax.runtime.progress import say
 from mvmoco_jax.runtime.record import DataRecord, RunRecord
 from mvmoco_jax.runtime.signals import StopRequest
@@ -54,7 +59,7 @@ def run(record: RunRecord, dataset: Dataset, workdir: Workdir) -> Results:
     config, devices = record.config, Devices()
     trainer = Trainer(config, record.inputs, record.data.images, devices)
     evaluator = Evaluator(trainer, dataset)
-    with workdir.claim(record):
+    with workdir.claim(record), naming_remedies(config):
         say(
             f"{config.preset} with {config.model.backbone} on {dataset.name} "
             f"({record.data.images:,} images), {devices}, {trainer.precision}, in {workdir}"
@@ -78,34 +83,46 @@ def _loop(
     trainer: Trainer, state: State, dataset: Dataset, evaluator: Evaluator, workdir: Workdir
 ) -> State:
     config, devices = trainer.config, trainer.devices
-    start, last = int(state.step), trainer.total_steps
+    step, last = int(state.step), trainer.total_steps
     steps_between_scores = config.eval.every_epochs * trainer.steps_per_epoch
     loader = ResidentLoader(
         dataset.train.images, config.batch_size, config.seed, devices.replicated
     )
-    lowered = trainer.step.lower(state, loader.epoch_at(start), trainer.step_key)
-    if devices.are_cpus:
-        warn_if_slow(lowered, last - start)
-    say("Compiling.")
-    train_step = lowered.compile()
+    train_steps = _compile(trainer, state, loader.epoch_at(step))
 
     with (
         StopRequest() as stop,
         closing(CheckpointWriter(workdir, config.checkpoint, devices.count)) as checkpoints,
-        closing(Monitor(trainer, workdir, start)) as monitor,
+        closing(Profiler(workdir, config.profile)) as profiler,
+        closing(Monitor(trainer, workdir, step)) as monitor,
     ):
-        for step in range(start + 1, last + 1):
-            state, metrics = train_step(state, loader.epoch_at(step - 1), trainer.step_key)
-            monitor.observe(step, metrics)
+        stopping = 0
+        while step < last and not stopping:
+            profiler.reach(step, state)
+            count = monitor.pace.steps_after(step)
+            with jax.profiler.StepTraceAnnotation("train", step_num=step + 1):
+                state, history = train_steps(state, loader.epoch_at(step), trainer.step_key, count)
+            monitor.observe(range(step + 1, step + count + 1), history)
+            step += count
             if steps_between_scores and step % steps_between_scores == 0 and step < last:
+                profiler.reach(step, state)
                 monitor.add_scores(partial(evaluator.scores, state, linear=False))
-            stopping = stop.signal_number  # read once: a signal may come between two reads
+            stopping = stop.signal_number
             if stopping or step == last or checkpoints.is_due(step):
                 monitor.flush()
                 checkpoints.save(state)
-            if stopping:
-                break
     if stop.signal_number:
         command = f"mvmoco train --resume {shlex.quote(str(workdir))}"
         raise Interrupted(f"Saved step {step}. To continue: {command}", stop.signal_number)
     return state
+
+
+def _compile(trainer: Trainer, state: State, epoch: Epoch) -> Any:
+    lowered = trainer.steps.lower(state, epoch, trainer.step_key, 1)
+    if trainer.devices.are_cpus:
+        warn_if_slow(lowered, trainer.total_steps - int(state.step))
+    say("Compiling.")
+    compiled = lowered.compile()
+    if trainer.devices.are_cpus:
+        require_host_memory(compiled)
+    return compiled

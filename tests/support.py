@@ -65,10 +65,9 @@ def flags(fields):
 
 def start(*arguments, devices=1, **options):
     """Starts the real command in a process of its own."""
-    env = os.environ | {
-        "PYTHONPATH": str(ROOT),
-        "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}",
-    }
+    simulated = f"--xla_force_host_platform_device_count={devices}"
+    xla_flags = f"{os.environ.get('XLA_FLAGS', '')} {simulated}"
+    env = os.environ | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": xla_flags}
     command = [sys.executable, "-m", "mvmoco_jax.main", *map(str, arguments)]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=env, **output | options)

@@ -4,11 +4,13 @@ import json
 import math
 import os
 import pty
+import re
 import shutil
 import signal
 import struct
 import time
 
+import jax
 import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
@@ -17,7 +19,7 @@ import mvmoco_jax
 from mvmoco_jax.cli import main
 from mvmoco_jax.runtime.checkpoints import saved_steps
 from mvmoco_jax.runtime.workdir import Workdir
-from tests.support import configured, finish, metrics, results, start
+from tests.support import configured, finish, flags, metrics, results, start
 
 
 def losses(workdir):
@@ -110,6 +112,32 @@ def test_ctrl_c_on_a_terminal_saves_the_step_in_hand(tiny, finished, tmp_path, m
     assert saved_steps(Workdir(tmp_path)) == [losses(tmp_path)[-1][0]]
     finish(start("--resume", tmp_path))
     assert losses(tmp_path) == losses(finished[0])
+
+
+def test_a_profile_holds_the_chosen_steps_and_changes_nothing(workdir, finished):
+    for step in ("10", "12"):
+        shutil.rmtree(workdir / "checkpoints" / step)
+    chosen = {"profile.after_step": 9, "profile.steps": 2}
+    assert "Wrote a profiler trace" in finish(start("--resume", workdir, *flags(chosen)))
+    (file,) = workdir.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(file)).planes
+    events = [event for plane in planes for line in plane.lines for event in line.events]
+    assert [dict(e.stats)["step_num"] for e in events if e.name == "train"] == [10, 11]
+    assert losses(workdir) == losses(finished[0])
+
+
+def test_nothing_compiles_twice_and_a_second_start_finds_it_cached(tiny, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("JAX_LOG_COMPILES", "1")
+    first, second = (finish(start(*tiny, f"--workdir={tmp_path / run}")) for run in "ab")
+    programs = re.findall(r"Compiling (jit\(.*)", first)
+    assert sum(program.startswith("jit(repeat)") for program in programs) == 1
+    assert len(set(programs)) == len(programs)
+    hit = "cache hit for 'jit_repeat'"
+    assert (hit in first, hit in second) == (False, True)
+    assert any((tmp_path / "mvmoco/compiled").iterdir())
+    assert losses(tmp_path / "a") == losses(tmp_path / "b")
 
 
 def test_four_devices_agree_with_one(tiny, finished, workdir, tmp_path):

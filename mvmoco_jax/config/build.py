@@ -19,6 +19,7 @@ def build_network(model: ConfigDict, precision: str) -> Network:
         stem=model.stem,
         groups=model.bn_groups,
         zero_last_scale=model.zero_last_scale,
+        remat=model.remat,
         dtype=dtype,
     )
     projector, predictor = parse_head(model.projector), parse_head(model.predictor)

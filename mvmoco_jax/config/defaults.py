@@ -28,6 +28,7 @@ def defaults() -> ConfigDict:
             "stem": "cifar",
             "bn_groups": 8,
             "zero_last_scale": False,
+            "remat": False,
             "projector": BN_PROJECTOR,
             "predictor": BN_PREDICTOR,
         },
@@ -64,6 +65,7 @@ def defaults() -> ConfigDict:
         },
         "checkpoint": {"every_steps": 1000, "every_minutes": 5.0, "keep": 3},
         "eval": {"every_epochs": 10, "neighbours": 200},
+        "profile": {"steps": 0, "after_step": 10},
     }
     # Types are checked in `fields.py`, which also takes a Path for text or a list for a tuple.
     return ConfigDict(fields, type_safe=False).lock()

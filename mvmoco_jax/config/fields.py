@@ -16,7 +16,15 @@ from mvmoco_jax.errors import UserError
 Fields = dict[str, Any]
 
 # These may change between resumes. The data counts through its fingerprint, not its address.
-_BESIDE_TRAINING = ("log_every_steps", "data.path", "data.name", "checkpoint.", "eval.")
+_BESIDE_TRAINING = (
+    "log_every_steps",
+    "data.path",
+    "data.name",
+    "model.remat",
+    "checkpoint.",
+    "eval.",
+    "profile.",
+)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
 

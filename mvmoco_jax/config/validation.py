@@ -95,6 +95,8 @@ _RULES = {
     "checkpoint.keep": _at_least(1),
     "eval.every_epochs": _at_least(0),
     "eval.neighbours": _at_least(1),
+    "profile.steps": _at_least(0),
+    "profile.after_step": _at_least(0),
 }
 
 

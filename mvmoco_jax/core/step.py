@@ -1,6 +1,6 @@
-"""The training step: draw the batch's views, then update."""
+"""The training step: draw the batch's views, then update. Several make one dispatch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from mvmoco_jax.augment.recipes import InputFormat, Recipe, draw_view
 from mvmoco_jax.core.method import Method
 from mvmoco_jax.core.state import State
-from mvmoco_jax.core.update import Metrics, Shard, update
+from mvmoco_jax.core.update import METRICS, Metrics, Shard, update
+
+MOST_STEPS = 256  # in one call of `repeat`
 
 
 class Epoch(NamedTuple):
@@ -50,3 +52,24 @@ def train_step(
     images = shard(epoch.images[ids])
     views, orders = draw(method, recipes, inputs, jax.random.fold_in(key, state.step), images)
     return update(method, state, [shard(view) for view in views], ids, orders, shard)
+
+
+def repeat(
+    step: Callable[[State, Epoch, jax.Array], tuple[State, Metrics]],
+    state: State,
+    epoch: Epoch,
+    key: jax.Array,
+    count: jax.Array,
+) -> tuple[State, Metrics]:
+    """Takes `count` steps of one epoch, whose metrics fill the start of arrays `[MOST_STEPS]`.
+
+    `count` is traced, so one compiled program can stop at any step.
+    """
+
+    def body(i: jax.Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+        state, metrics = step(carry[0], epoch, key)
+        return state, {name: carry[1][name].at[i].set(metrics[name]) for name in METRICS}
+
+    history = {name: jnp.zeros(MOST_STEPS) for name in METRICS}
+    result: tuple[State, Metrics] = jax.lax.fori_loop(0, count, body, (state, history))
+    return result

@@ -15,6 +15,7 @@ from mvmoco_jax.core.queue import Queues, enqueue
 from mvmoco_jax.core.state import State
 from mvmoco_jax.models.network import Network
 
+METRICS = ("loss", "own_key_top1", "key_spread", "learning_rate")
 Metrics = dict[str, jax.Array]
 Shard = Callable[[jax.Array], jax.Array]
 

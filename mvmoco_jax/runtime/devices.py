@@ -7,12 +7,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-# XLA's CPU back end hands convolutions to YNNPACK, whose weight gradients are several times
-# slower than Eigen's. This keeps it for the two things that it does well.
 _CPU_OPTIONS = {
+    # YNNPACK does these two well, and elementwise work worse than XLA's own loops.
     "xla_cpu_experimental_ynn_fusion_type": (
         "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    )
+    ),
+    "xla_cpu_prefer_vector_width": 512,
+    # This pass drops optimisation barriers before fusion, where `cpu_convolution` needs them.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
 }
 # Optimising a program that runs once takes a CPU longer than running it.
 _CPU_OPTIONS_ONCE = {"xla_backend_optimization_level": 0}

@@ -10,7 +10,8 @@ from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.build import build_method, build_recipes
 from mvmoco_jax.core.randomness import Stream, stream_key
 from mvmoco_jax.core.state import State, initial_state
-from mvmoco_jax.core.step import train_step
+from mvmoco_jax.core.step import repeat, train_step
+from mvmoco_jax.runtime.compile_cache import keep_compiled_programs
 from mvmoco_jax.runtime.devices import Devices
 
 
@@ -18,16 +19,15 @@ class Trainer:
     def __init__(
         self, config: ConfigDict, inputs: InputFormat, images: int, devices: Devices
     ) -> None:
+        keep_compiled_programs()
         self.config, self.inputs, self.devices = config, inputs, devices
         self.precision = devices.precision(config.precision)
         self.steps_per_epoch: int = images // config.batch_size
         self.total_steps: int = config.epochs * self.steps_per_epoch
         self.method = build_method(config, self.steps_per_epoch, self.precision)
         self.step_key = jax.device_put(stream_key(config.seed, Stream.STEP), devices.replicated)
-        self.step = devices.jit(
-            partial(train_step, self.method, build_recipes(config), inputs, devices.shard),
-            donate_argnums=0,
-        )
+        step = partial(train_step, self.method, build_recipes(config), inputs, devices.shard)
+        self.steps = devices.jit(partial(repeat, step), donate_argnums=0)
         self._initial_key = stream_key(config.seed, Stream.INITIAL_STATE)
         self._initialise = devices.jit(
             partial(initial_state, self.method, batch_size=config.batch_size), once=True

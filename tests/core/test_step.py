@@ -32,8 +32,8 @@ def trainer_and_epoch(spec, fields):
 def test_step_lowers_for_accelerators(preset):
     trainer, epoch = trainer_and_epoch(f"small:{preset}", {"precision": "bfloat16"})
     state = trainer.abstract_state()
-    exported = jax.export.export(trainer.step, platforms=["tpu", "cuda"])(
-        state, epoch, trainer.step_key
+    exported = jax.export.export(trainer.steps, platforms=["tpu", "cuda"])(
+        state, epoch, trainer.step_key, 1
     )
     assert exported.platforms == ("tpu", "cuda")
     module = exported.mlir_module()
@@ -41,6 +41,7 @@ def test_step_lowers_for_accelerators(preset):
     assert convolutions
     assert all("xf32>" not in line for line in convolutions)
     assert ("dynamic_update_slice" in module) == (state.queues is not None)
+    assert "optimization_barrier" not in module  # nothing of the CPU's convolution
     # Whatever the compute precision, nothing that accumulates is rounded.
     after, _ = jax.tree.unflatten(exported.out_tree, exported.out_avals)
     chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
@@ -51,13 +52,41 @@ def test_bfloat16_follows_float32():
     losses = []
     for precision in ("float32", "bfloat16"):
         trainer, epoch = trainer_and_epoch("small", TINY | {"precision": precision})
-        state, run = trainer.initial_state(), []
-        for _ in range(3):
-            state, metrics = trainer.step(state, epoch, trainer.step_key)
-            run.append(metrics["loss"])
-        losses.append(run)
+        _, history = trainer.steps(trainer.initial_state(), epoch, trainer.step_key, 3)
+        losses.append(history["loss"][:3].tolist())
     assert losses[0] != losses[1]
     np.testing.assert_allclose(*losses, rtol=0.05)
+
+
+def test_one_dispatch_is_its_steps_one_by_one():
+    trainer, epoch = trainer_and_epoch("small", TINY)
+    state, losses = trainer.initial_state(), []
+    for _ in range(3):
+        donated = state
+        state, history = trainer.steps(state, epoch, trainer.step_key, 1)
+        losses.append(history["loss"][0])
+        assert all(leaf.is_deleted() for leaf in jax.tree.leaves(donated))
+    at_once, history = trainer.steps(trainer.initial_state(), epoch, trainer.step_key, 3)
+    chex.assert_trees_all_equal(at_once, state)
+    assert history["loss"][:4].tolist() == [*losses, 0]
+
+
+def test_remat_needs_less_memory_for_the_same_step():
+    fields = {"model.backbone": "resnet18", "model.width": 8, "method.targets": 1, "batch_size": 64}
+    states, sizes = [], []
+    for remat in (False, True):
+        trainer, epoch = trainer_and_epoch("small", TINY | fields | {"model.remat": remat})
+        arguments = trainer.initial_state(), epoch, trainer.step_key, 1
+        compiled = trainer.steps.lower(*arguments).compile()
+        states.append(compiled(*arguments)[0])
+        sizes.append(compiled.memory_analysis().temp_size_in_bytes)
+    chex.assert_trees_all_close(*states, atol=1e-5)
+    assert sizes[1] < 0.8 * sizes[0]
+
+
+def test_star_targets_share_their_weights():
+    chain, star = (trainer_and_epoch(f"small:{p}", {})[0] for p in ("multiview", "multiview_star"))
+    assert (len(chain.abstract_state().targets), len(star.abstract_state().targets)) == (3, 1)
 
 
 def drawn(fields):

@@ -1,5 +1,6 @@
 """kNN and the linear probe against scikit-learn."""
 
+import jax
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
@@ -7,6 +8,7 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
+from mvmoco_jax.evaluate import knn
 from mvmoco_jax.evaluate.knn import knn_predict
 from mvmoco_jax.evaluate.linear import fit_logistic, linear_predict
 
@@ -39,3 +41,10 @@ def test_probe_ignores_the_scale_of_features_and_constant_ones():
     ours = linear_predict(awkward[TRAIN], LABELS[TRAIN], awkward[TEST], 4)
     expected = theirs.score(standard[TEST], LABELS[TEST])
     assert np.mean(ours == LABELS[TEST]) == pytest.approx(expected, abs=0.02)
+
+
+def test_knn_against_half_a_million_never_holds_all_similarities():
+    train, test = (jax.ShapeDtypeStruct((rows, 512), np.float32) for rows in (500_000, 50_000))
+    labels = jax.ShapeDtypeStruct((500_000,), np.int32)
+    compiled = knn._predict.lower(train, labels, test, classes=1000, neighbours=200).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4e9  # the whole matrix has 100e9
