@@ -1,0 +1,1 @@
+"""Speed and memory, beside PyTorch. Run `python -m benchmarks --help`."""

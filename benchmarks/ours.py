@@ -1,0 +1,123 @@
+"""mvmoco's contestants: whole epochs, steps, and the parts of a step."""
+
+import tempfile
+import timeit
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.cases import Case
+from benchmarks.contest import Contestant
+from mvmoco_jax.config.build import build_recipes
+from mvmoco_jax.core.step import draw
+from mvmoco_jax.data.resident import ResidentLoader
+from mvmoco_jax.evaluate.knn import knn_predict
+from mvmoco_jax.models.network import Network
+from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.runtime.monitor import Monitor
+from mvmoco_jax.runtime.trainer import Trainer
+from mvmoco_jax.runtime.workdir import Workdir
+
+
+class Machine(NamedTuple):
+    description: str
+    on_cpu: bool
+    precision: str  # what "auto" means here
+    rates: dict[str, float]  # of a large matrix product, in FLOP/s for each precision
+
+
+def machine() -> Machine:
+    devices, rates = Devices(), {}
+    side = 2048 if devices.are_cpus else 8192
+    product = jax.jit(partial(jnp.matmul, preferred_element_type=jnp.float32))
+    for precision in ("float32", "bfloat16"):
+        matrix = jax.random.normal(jax.random.key(0), (side, side), precision)
+        turn = _waiting(partial(product, matrix, matrix)).turn
+        rates[precision] = 2 * side**3 / min(timeit.repeat(turn, number=1, repeat=20))
+    description = f"{devices}, jax {jax.__version__}"
+    return Machine(description, devices.are_cpus, devices.precision("auto"), rates)
+
+
+class _Run:
+    def __init__(self, case: Case) -> None:
+        config, self.step = case.config, 0
+        self.trainer = Trainer(config, case.inputs, case.images, Devices())
+        replicated = self.trainer.devices.replicated
+        self.loader = ResidentLoader(case.pixels(), config.batch_size, config.seed, replicated)
+        self.state = self.trainer.initial_state()
+        jax.block_until_ready(self.dispatch(1))
+
+    def dispatch(self, count: int) -> Any:
+        epoch, key = self.loader.epoch_at(self.step), self.trainer.step_key
+        self.state, history = self.trainer.steps(self.state, epoch, key, count)
+        self.step += count
+        return history
+
+
+def epoch(case: Case) -> Contestant:
+    """As in training: the shuffle, the steps, the progress lines and the logs."""
+    run, folder = _Run(case), tempfile.TemporaryDirectory()
+    monitor, length = Monitor(run.trainer, Workdir(folder.name), 0), run.trainer.steps_per_epoch
+
+    def turn(_kept: object = folder) -> int:
+        monitor.pace.restart()
+        end = run.step + length
+        while (step := run.step) < end:
+            count = min(monitor.pace.steps_after(step), end - step)
+            monitor.observe(range(step + 1, step + count + 1), run.dispatch(count))
+        monitor.flush()
+        return length
+
+    return Contestant(turn, _device_peak)
+
+
+def step(case: Case, dispatches: int = 1) -> Contestant:
+    """`case.steps` steps, each with the gathering and the augmentation of its batch."""
+    run = _Run(case)
+
+    def turn() -> int:
+        jax.block_until_ready([run.dispatch(case.steps // dispatches) for _ in range(dispatches)])
+        return case.steps
+
+    return Contestant(turn, _device_peak)
+
+
+def augmentation(case: Case) -> Contestant:
+    """Drawing all of a step's views."""
+    trainer = Trainer(case.config, case.inputs, case.images, Devices())
+    views = partial(draw, trainer.method, build_recipes(case.config), case.inputs)
+    batch = jnp.asarray(case.pixels()[: case.config.batch_size])
+    return _waiting(partial(trainer.devices.jit(views), trainer.step_key, batch), repeats=20)
+
+
+def forward(case: Case) -> Contestant:
+    """One target's pass over one view."""
+    trainer = Trainer(case.config, case.inputs, case.images, Devices())
+    project = trainer.devices.jit(partial(trainer.method.network.apply, method=Network.project))
+    view = jnp.asarray(case.pixels()[: case.config.batch_size] / np.float32(255))
+    weights = {"params": trainer.initial_state().targets[0]}
+    return _waiting(partial(project, weights, view), repeats=case.steps)
+
+
+def knn(images: int) -> Contestant:
+    """2,000 test images against `images`, with ResNet-18's 512 features."""
+    random = np.random.default_rng(0)
+    train, test = (random.random((rows, 512), np.float32) for rows in (images, 2000))
+    return _waiting(partial(knn_predict, train, random.integers(0, 100, images), test, 100, 200))
+
+
+def _waiting(work: Callable[[], Any], repeats: int = 1) -> Contestant:
+    def turn() -> int:
+        jax.block_until_ready([work() for _ in range(repeats)])
+        return repeats
+
+    jax.block_until_ready(work())
+    return Contestant(turn, _device_peak)
+
+
+def _device_peak() -> int:
+    return int((jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0))

@@ -1,0 +1,72 @@
+"""The PyTorch peer does the work that ours does, and the benchmark runs. Nothing here is timed."""
+
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import ours
+from benchmarks.cases import PRESETS, Case
+from benchmarks.contest import Entry, contest
+from mvmoco_jax.config.build import build_method
+from mvmoco_jax.core.ema import followed
+from mvmoco_jax.core.queue import Queues
+from mvmoco_jax.core.state import State
+from mvmoco_jax.core.update import update
+from tests.support import ROOT, TINY, configured, from_torch, from_torch_extra
+
+torch = from_torch_extra("torch")
+from_torch_extra("lightly")
+from benchmarks.peer import pipeline, step  # noqa: E402
+
+SHRUNK = TINY | {"method.queue_size": 32, "optimizer.schedule": "constant"}
+
+
+@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.parametrize("preset", ["mvmoco", "fast_moco"])
+def test_the_tuned_step_has_our_losses(preset):
+    config = configured(f"small:{preset}", SHRUNK | {"model.bn_groups": 1})
+    torch.manual_seed(0)
+    peer, method = step.TunedStep(config, torch.device("cpu")), build_method(config, 9, "float32")
+    tensors = peer.method.online.state_dict() | peer.method.predictor.state_dict(
+        prefix="predictor."
+    )
+    params, statistics = map(
+        jax.tree.map(np.copy, from_torch(tensors)).get, ("params", "batch_stats")
+    )
+    queues = Queues(tuple(peer.queues.numpy().copy()), np.full(32, -1, np.int32), np.int32(0))
+    targets, optimizer = (followed(params),) * 2, method.optimizer.init(params)
+    state = State(0, params, statistics, optimizer, targets, queues if method.queue_size else None)
+
+    ids, learn = np.arange(16, dtype=np.int32), jax.jit(partial(update, method))
+    for views in np.random.default_rng(0).standard_normal((3, 3, 16, 16, 16, 3), np.float32):
+        state, metrics = learn(state, list(views), ids, np.tile(ids, (method.target_calls, 1)))
+        loss = peer(list(torch.tensor(views).permute(0, 1, 4, 2, 3)), torch.tensor(ids).long())
+        assert float(loss) == pytest.approx(float(metrics["loss"]), rel=1e-3)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_arithmetic_counts_the_views_and_the_gradients(preset):
+    config = configured(f"cifar10:{preset}", {"batch_size": 128})
+    # ResNet-18 takes 0.556 G multiply-adds for a CIFAR image. Gradients cost two passes more.
+    passes = {"moco_v2": 4, "moco_v3": 8, "fast_moco": 8, "mvmoco": 6}[preset]
+    assert step.arithmetic(Case(config, 0, 0)) == pytest.approx(passes * 128 * 1.112e9, rel=0.02)
+
+
+def test_a_contest_gives_each_entry_a_time_for_each_round():
+    case = Case(configured("small", SHRUNK), images=48, steps=2)
+    entries = [
+        Entry("ours", partial(ours.epoch, case)),
+        Entry("lightly", partial(pipeline.prepare, case, "float32")),
+    ]
+    results = contest(entries, rounds=2)
+    assert [(r.entry.name, len(r.seconds)) for r in results] == [("ours", 2), ("lightly", 2)]
+    assert all(result.peak_bytes > 10**8 for result in results)
+
+
+def test_the_command_names_its_parts():
+    usage = subprocess.check_output([sys.executable, "-m", "benchmarks", "-h"], cwd=ROOT, text=True)
+    assert "epochs,steps,patches,targets,dispatch,growth,start" in usage
