@@ -20,6 +20,7 @@ class Contestant(NamedTuple):
 
     turn: Callable[[], int]  # works, waits for the device, and returns how many steps it took
     device_peak: Callable[[], int] = lambda: 0  # in bytes; 0 on a CPU
+    close: Callable[[], None] = lambda: None
 
 
 class Entry(NamedTuple):
@@ -55,7 +56,7 @@ def contest(entries: Sequence[Entry], rounds: int) -> list[Result]:
             future.result()
         times = [[process.submit(_turn).result() for process in processes] for _ in range(rounds)]
         return [
-            Result(entry, [row[i] for row in times], processes[i].submit(_peak_bytes).result())
+            Result(entry, [row[i] for row in times], processes[i].submit(_finish).result())
             for i, entry in enumerate(entries)
         ]
 
@@ -81,6 +82,8 @@ def _turn() -> float:
         return (time.perf_counter() - start) / steps
 
 
-def _peak_bytes() -> int:
+def _finish() -> int:
+    """Returns the peak memory in bytes."""
+    _contestant.close()
     unit = 1 if sys.platform == "darwin" else 1024
     return _contestant.device_peak() or unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -63,7 +63,7 @@ def epoch(case: Case) -> Contestant:
     run, folder = _Run(case), tempfile.TemporaryDirectory()
     monitor, length = Monitor(run.trainer, Workdir(folder.name), 0), run.trainer.steps_per_epoch
 
-    def turn(_kept: object = folder) -> int:
+    def turn() -> int:
         monitor.pace.restart()
         end = run.step + length
         while (step := run.step) < end:
@@ -72,7 +72,11 @@ def epoch(case: Case) -> Contestant:
         monitor.flush()
         return length
 
-    return Contestant(turn, _device_peak)
+    def close() -> None:
+        monitor.close()
+        folder.cleanup()
+
+    return Contestant(turn, _device_peak, close)
 
 
 def step(case: Case, dispatches: int = 1) -> Contestant:

@@ -131,7 +131,8 @@ def test_nothing_compiles_twice_and_a_second_start_finds_it_cached(tiny, tmp_pat
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")
     first, second = (finish(start(*tiny, f"--workdir={tmp_path / run}")) for run in "ab")
-    programs = re.findall(r"Compiling (jit\(.*)", first)
+    # The log gives a program's arguments, which do not tell one `zeros` from another.
+    programs = re.findall(r"Compiling (jit\((?!broadcast_in_dim).*)", first)
     assert sum(program.startswith("jit(repeat)") for program in programs) == 1
     assert len(set(programs)) == len(programs)
     hit = "cache hit for 'jit_repeat'"

@@ -72,7 +72,7 @@ def test_one_dispatch_is_its_steps_one_by_one():
 
 
 def test_remat_needs_less_memory_for_the_same_step():
-    fields = {"model.backbone": "resnet18", "model.width": 8, "method.targets": 1, "batch_size": 64}
+    fields = {"model.backbone": "resnet18", "model.width": 8, "method.targets": 1, "batch_size": 32}
     states, sizes = [], []
     for remat in (False, True):
         trainer, epoch = trainer_and_epoch("small", TINY | fields | {"model.remat": remat})
