@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from mvmoco_jax import load_config
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.fields import flatten, from_fields
-from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.data.dataset import Pixels
 
 PRESETS = ("moco_v2", "moco_v3", "fast_moco", "mvmoco")
 SIZES = ("small", "resnet18", "resnet50")
@@ -25,7 +25,7 @@ class Case(NamedTuple):
     def inputs(self) -> InputFormat:
         return InputFormat(self.config.data.image_size, (0.5,) * 3, (0.25,) * 3)
 
-    def pixels(self) -> Images:
+    def pixels(self) -> Pixels:
         side = self.config.data.image_size
         return np.random.default_rng(0).integers(0, 256, (self.images, side, side, 3), np.uint8)
 

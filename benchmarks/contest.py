@@ -20,6 +20,7 @@ class Contestant(NamedTuple):
 
     turn: Callable[[], int]  # works, waits for the device, and returns how many steps it took
     device_peak: Callable[[], int] = lambda: 0  # in bytes; 0 on a CPU
+    warm: Callable[[], object] = lambda: None  # one step, untimed, before a turn
     close: Callable[[], None] = lambda: None
 
 
@@ -46,7 +47,8 @@ def apart(function: Callable[[], T]) -> T:
         return process.submit(function).result()
 
 
-def contest(entries: Sequence[Entry], rounds: int) -> list[Result]:
+def contest(entries: Sequence[Entry], rounds: int, *, warm: bool = False) -> list[Result]:
+    """Turns of a few steps need `warm`: the first step after a pause finds its memory cold."""
     with ExitStack() as stack:
         processes, ready = [stack.enter_context(_process()) for _ in entries], []
         for entry, process in zip(entries, processes, strict=True):
@@ -54,7 +56,9 @@ def contest(entries: Sequence[Entry], rounds: int) -> list[Result]:
                 ready.append(process.submit(_prepare, entry.prepare))
         for future in ready:
             future.result()
-        times = [[process.submit(_turn).result() for process in processes] for _ in range(rounds)]
+        times = [
+            [process.submit(_turn, warm).result() for process in processes] for _ in range(rounds)
+        ]
         return [
             Result(entry, [row[i] for row in times], processes[i].submit(_finish).result())
             for i, entry in enumerate(entries)
@@ -75,8 +79,10 @@ def _prepare(prepare: Callable[[], Contestant]) -> None:
         _contestant = prepare()
 
 
-def _turn() -> float:
+def _turn(warm: bool) -> float:
     with redirect_stdout(None):
+        if warm:
+            _contestant.warm()
         start = time.perf_counter()
         steps = _contestant.turn()
         return (time.perf_counter() - start) / steps

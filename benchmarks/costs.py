@@ -16,7 +16,10 @@ from benchmarks.tables import show
 
 
 def _compare(title: str, rounds: int, entries: Mapping[str, Callable[[], Contestant]]) -> None:
-    show(title, contest([Entry(name, prepare) for name, prepare in entries.items()], rounds))
+    show(
+        title,
+        contest([Entry(name, prepare) for name, prepare in entries.items()], rounds, warm=True),
+    )
 
 
 def patches(on_cpu: bool, rounds: int) -> None:

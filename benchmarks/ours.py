@@ -12,8 +12,9 @@ import numpy as np
 
 from benchmarks.cases import Case
 from benchmarks.contest import Contestant
-from mvmoco_jax.config.build import build_recipes
+from mvmoco_jax.augment.recipes import Source
 from mvmoco_jax.core.step import draw
+from mvmoco_jax.data.dataset import Pictures
 from mvmoco_jax.data.resident import ResidentLoader
 from mvmoco_jax.evaluate.knn import knn_predict
 from mvmoco_jax.models.network import Network
@@ -46,13 +47,16 @@ class _Run:
     def __init__(self, case: Case) -> None:
         config, self.step = case.config, 0
         self.trainer = Trainer(config, case.inputs, case.images, Devices())
-        replicated = self.trainer.devices.replicated
-        self.loader = ResidentLoader(case.pixels(), config.batch_size, config.seed, replicated)
+        pictures, replicated = Pictures.of(case.pixels(), "train"), self.trainer.devices.replicated
+        self.loader = ResidentLoader(pictures, config.batch_size, config.seed, 1, replicated)
         self.state = self.trainer.initial_state()
+        self.warm()
+
+    def warm(self) -> None:
         jax.block_until_ready(self.dispatch(1))
 
     def dispatch(self, count: int) -> Any:
-        epoch, key = self.loader.epoch_at(self.step), self.trainer.step_key
+        epoch, key = self.loader.feed(self.step), self.trainer.step_key
         self.state, history = self.trainer.steps(self.state, epoch, key, count)
         self.step += count
         return history
@@ -65,6 +69,7 @@ def epoch(case: Case) -> Contestant:
 
     def turn() -> int:
         monitor.pace.restart()
+        run.step -= run.step % length  # so that its dispatches end with the epoch, as a run's do
         end = run.step + length
         while (step := run.step) < end:
             count = min(monitor.pace.steps_after(step), end - step)
@@ -76,7 +81,7 @@ def epoch(case: Case) -> Contestant:
         monitor.close()
         folder.cleanup()
 
-    return Contestant(turn, _device_peak, close)
+    return Contestant(turn, _device_peak, run.warm, close)
 
 
 def step(case: Case, dispatches: int = 1) -> Contestant:
@@ -87,15 +92,16 @@ def step(case: Case, dispatches: int = 1) -> Contestant:
         jax.block_until_ready([run.dispatch(case.steps // dispatches) for _ in range(dispatches)])
         return case.steps
 
-    return Contestant(turn, _device_peak)
+    return Contestant(turn, _device_peak, run.warm)
 
 
 def augmentation(case: Case) -> Contestant:
     """Drawing all of a step's views."""
     trainer = Trainer(case.config, case.inputs, case.images, Devices())
-    views = partial(draw, trainer.method, build_recipes(case.config), case.inputs)
+    views = partial(draw, trainer.method, trainer.recipes, case.inputs)
     batch = jnp.asarray(case.pixels()[: case.config.batch_size])
-    return _waiting(partial(trainer.devices.jit(views), trainer.step_key, batch), repeats=20)
+    sources = [Source(batch, jnp.full((len(batch), 2), case.inputs.size))] * len(trainer.recipes)
+    return _waiting(partial(trainer.devices.jit(views), trainer.step_key, sources), repeats=20)
 
 
 def forward(case: Case) -> Contestant:
@@ -120,7 +126,7 @@ def _waiting(work: Callable[[], Any], repeats: int = 1) -> Contestant:
         return repeats
 
     jax.block_until_ready(work())
-    return Contestant(turn, _device_peak)
+    return Contestant(turn, _device_peak, lambda: jax.block_until_ready(work()))
 
 
 def _device_peak() -> int:

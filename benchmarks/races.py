@@ -15,7 +15,7 @@ PRECISIONS = ("float32", "bfloat16")
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
-def _peer(module: str, function: str, *arguments: Any) -> Any:
+def peer(module: str, function: str, *arguments: Any) -> Any:
     """Imports PyTorch only in the process that needs it, so that it adds to no other's memory."""
     return getattr(import_module(f"benchmarks.peer.{module}"), function)(*arguments)
 
@@ -24,7 +24,7 @@ def epochs(case: Case, machine: ours.Machine, rounds: int) -> None:
     peers = [
         Entry(
             f"lightly {precision}",
-            partial(_peer, "pipeline", "prepare", case, precision),
+            partial(peer, "pipeline", "prepare", case, precision),
             precision,
         )
         for precision in PRECISIONS
@@ -37,7 +37,7 @@ def steps(case: Case, machine: ours.Machine, rounds: int) -> None:
     peers = [
         Entry(
             f"PyTorch {precision}{', compiled' * compiled}",
-            partial(_peer, "step", "prepare", case, precision, compiled),
+            partial(peer, "step", "prepare", case, precision, compiled),
             precision,
             _KEEP_MEMORY,
         )
@@ -51,8 +51,11 @@ def steps(case: Case, machine: ours.Machine, rounds: int) -> None:
 def _race(
     title: str, case: Case, entries: Sequence[Entry], machine: ours.Machine, rounds: int
 ) -> None:
-    flops = apart(partial(_peer, "step", "arithmetic", case))
-    results, length = contest(entries, rounds), case.images // case.config.batch_size
+    flops = apart(partial(peer, "step", "arithmetic", case))
+    results, length = (
+        contest(entries, rounds, warm=case.steps < 10),
+        case.images // case.config.batch_size,
+    )
     show(
         f"{title}: {case}",
         results,

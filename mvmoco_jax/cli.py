@@ -10,10 +10,15 @@ from mvmoco_jax.config.fields import Fields, flatten, from_fields, parse_field
 from mvmoco_jax.config.files import load_config, locate
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.errors import Interrupted, UserError
+from mvmoco_jax.evaluate.embed import embed
 from mvmoco_jax.evaluate.stored import PROTOCOLS, evaluate_workdir
+from mvmoco_jax.export import FORMATS, export_workdir
+from mvmoco_jax.prepare import prepare
+from mvmoco_jax.report.page import write_report
 from mvmoco_jax.runtime.naming import default_workdir
 from mvmoco_jax.runtime.workdir import Workdir
-from mvmoco_jax.train import prepare, run
+from mvmoco_jax.terminal import printable, say
+from mvmoco_jax.train import run
 
 _OVERRIDE = "--config."
 
@@ -42,14 +47,30 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--resume", metavar="WORKDIR", help="continue from the stored config")
     train.add_argument("--workdir", help="where the run is kept (default: under runs/)")
 
-    evaluate = commands.add_parser(
-        "eval", help="score a checkpoint", description="Scores a checkpoint.", allow_abbrev=False
-    )
-    evaluate.add_argument("workdir", metavar="WORKDIR")
-    evaluate.add_argument("--step", type=int, help="the checkpoint (default: the newest)")
+    def about_a_run(name: str, text: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        command.add_argument("workdir", metavar="WORKDIR")
+        command.add_argument("--step", type=int, help="the checkpoint (default: the newest)")
+        return command
+
+    evaluate = about_a_run("eval", "score a checkpoint")
     evaluate.add_argument("--data", metavar="PATH", help="the images (default: the run's own)")
     evaluate.add_argument(
         "--protocol", choices=PROTOCOLS, default="quick", help="quick: kNN and logistic regression"
+    )
+
+    embedding = about_a_run("embed", "write an embedding for each image")
+    embedding.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
+    embedding.add_argument("--out", metavar="FILE.npz", required=True)
+
+    export = about_a_run("export", "write the encoder for another tool")
+    export.add_argument("--format", choices=FORMATS, required=True)
+    export.add_argument("--out", metavar="FILE", required=True)
+
+    report = commands.add_parser("report", help="write an HTML page about runs", allow_abbrev=False)
+    report.add_argument("workdirs", metavar="WORKDIR", nargs="+")
+    report.add_argument(
+        "--out", metavar="FILE.html", help="default: report.html, in a lone workdir"
     )
     return parser
 
@@ -75,12 +96,9 @@ def _train(args: argparse.Namespace, overrides: Fields) -> None:
     if "preset" in overrides:
         raise UserError(f"Choose a preset with --config=CONFIG:{overrides['preset']}.")
     base = load_config(args.config) if args.resume is None else Workdir(args.resume).record().config
-    record, dataset = prepare(from_fields(flatten(base) | overrides))
-    if args.resume or args.workdir:
-        workdir = Workdir(args.resume or args.workdir)
-    else:
-        workdir = default_workdir(locate(args.config)[0].stem, base, record)
-    run(record, dataset, workdir)
+    workdir = Workdir(args.resume or args.workdir) if args.resume or args.workdir else None
+    prepared = prepare(from_fields(flatten(base) | overrides), workdir)
+    run(prepared, workdir or default_workdir(locate(args.config)[0].stem, base, prepared.record))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -91,11 +109,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.command == "train":
             _train(args, _overrides(rest))
         elif rest:
-            parser.error(f"eval does not take {' '.join(rest)}")
-        else:
+            parser.error(f"{args.command} does not take {' '.join(rest)}")
+        elif args.command == "eval":
             evaluate_workdir(args.workdir, args.step, args.data)
+        elif args.command == "embed":
+            embed(args.workdir, args.images, args.out, args.step)
+        elif args.command == "export":
+            lines = export_workdir(args.workdir, args.format, args.out, args.step)
+            say(f"Wrote {args.out}. To load it:\n\n{lines}")
+        else:
+            say(f"Wrote {write_report(args.workdirs, args.out)}")
     except (UserError, OSError) as error:
-        print(f"mvmoco: {error}", file=sys.stderr)
+        print(printable(f"mvmoco: {error}"), file=sys.stderr)
         return 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)

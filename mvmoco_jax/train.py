@@ -8,27 +8,31 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.fields import flatten, from_fields
-from mvmoco_jax.config.validation import validate, validate_size
+from mvmoco_jax.config.fields import flatten
+from mvmoco_jax.core.feeds import Feed
 from mvmoco_jax.core.state import State
-from mvmoco_jax.core.step import Epoch
-from mvmoco_jax.data.dataset import Dataset
+from mvmoco_jax.data.dataset import Dataset, Pictures, usable_cores
 from mvmoco_jax.data.resident import ResidentLoader
-from mvmoco_jax.data.sources import absolute, load_dataset
+from mvmoco_jax.data.streaming import StreamingLoader
 from mvmoco_jax.errors import Interrupted
 from mvmoco_jax.evaluate.scores import Evaluator, Results
 from mvmoco_jax.evaluate.summary import summarise
+from mvmoco_jax.prepare import Prepared, prepare
 from mvmoco_jax.runtime.checkpoints import Checkpoint, CheckpointWriter, restore, saved_steps
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.estimate import warn_if_slow
 from mvmoco_jax.runtime.memory import naming_remedies, require_host_memory
 from mvmoco_jax.runtime.monitor import Monitor
 from mvmoco_jax.runtime.profiler import Profiler
-from mvmoco_jax.runtime.progress import say
-from mvmoco_jax.runtime.record import DataRecord, RunRecord
+from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.signals import StopRequest
 from mvmoco_jax.runtime.trainer import Trainer
 from mvmoco_jax.runtime.workdir import PathLike, Workdir
+from mvmoco_jax.terminal import describe_skipped, say
+from mvmoco_jax.weights.files import to_safetensors
+from mvmoco_jax.weights.sources import starting_weights
+
+Loader = ResidentLoader | StreamingLoader
 
 
 def train(config: ConfigDict, workdir: PathLike) -> Results:
@@ -40,55 +44,46 @@ def train(config: ConfigDict, workdir: PathLike) -> Results:
     Raises:
         UserError: the settings, the data or the workdir are at fault, or training diverged.
     """
-    return run(*prepare(config), Workdir(workdir))
+    return run(prepare(config, Workdir(workdir)), Workdir(workdir))
 
 
-def prepare(config: ConfigDict) -> tuple[RunRecord, Dataset]:
-    """Checks the settings and loads the data, without writing to any workdir."""
-    config = from_fields(flatten(config))
-    config.data.path = absolute(config.data.path)
-    validate(config, Devices().count)
-    dataset = load_dataset(config.data.path, config.data.name)
-    images = len(dataset.train.images)
-    validate_size(config, images)
-    data = DataRecord(dataset.name, images, dataset.fingerprint, *dataset.statistics())
-    return RunRecord(config, data), dataset
-
-
-def run(record: RunRecord, dataset: Dataset, workdir: Workdir) -> Results:
-    config, devices = record.config, Devices()
-    trainer = Trainer(config, record.inputs, record.data.images, devices)
-    evaluator = Evaluator(trainer, dataset)
-    with workdir.claim(record), naming_remedies(config):
-        say(
-            f"{config.preset} with {config.model.backbone} on {dataset.name} "
-            f"({record.data.images:,} images), {devices}, {trainer.precision}, in {workdir}"
-        )
+def run(prepared: Prepared, workdir: Workdir) -> Results:
+    (record, dataset, start), devices = prepared, Devices()
+    with workdir.claim(record) as record, naming_remedies(record.config):
+        trainer = Trainer(record.config, record.inputs, record.data.images, devices)
+        evaluator = Evaluator(trainer, dataset)
+        _introduce(record, dataset, trainer, workdir)
+        workdir.note_skipped(dataset.skipped)
+        if start and not workdir.start.exists():
+            workdir.keep_start(to_safetensors(start))
         if saved_steps(workdir):
             latest = restore(workdir, trainer.abstract_state())
             say(f"Resuming from step {latest.state.step} of {trainer.total_steps}.")
         else:
-            latest = Checkpoint(trainer.initial_state(), devices.count)
-        if latest.state.step < trainer.total_steps:
-            state = _loop(trainer, latest.state, dataset, evaluator, workdir)
-            latest = Checkpoint(state, devices.count)
-        say("Evaluating.")
-        results = evaluator.results(latest)
+            latest = Checkpoint(trainer.initial_state(start), devices.count)
+        try:
+            if latest.state.step < trainer.total_steps:
+                with closing(_loader(trainer, dataset.train.images, latest.state)) as loader:
+                    state = _loop(trainer, latest.state, loader, evaluator, workdir)
+                latest = Checkpoint(state, devices.count)
+            say("Evaluating.")
+            results = evaluator.results(latest, starting_weights(workdir))
+        finally:
+            if failed := dict(dataset.train.images.failed):
+                say(describe_skipped(failed))
+                workdir.note_skipped(failed)
         workdir.write_results(results)
     say(summarise(results))
     return results
 
 
 def _loop(
-    trainer: Trainer, state: State, dataset: Dataset, evaluator: Evaluator, workdir: Workdir
+    trainer: Trainer, state: State, loader: Loader, evaluator: Evaluator, workdir: Workdir
 ) -> State:
     config, devices = trainer.config, trainer.devices
     step, last = int(state.step), trainer.total_steps
     steps_between_scores = config.eval.every_epochs * trainer.steps_per_epoch
-    loader = ResidentLoader(
-        dataset.train.images, config.batch_size, config.seed, devices.replicated
-    )
-    train_steps = _compile(trainer, state, loader.epoch_at(step))
+    train_steps = _compile(trainer, state, loader.feed(step))
 
     with (
         StopRequest() as stop,
@@ -99,9 +94,9 @@ def _loop(
         stopping = 0
         while step < last and not stopping:
             profiler.reach(step, state)
-            count = monitor.pace.steps_after(step)
+            count = min(monitor.pace.steps_after(step), loader.steps_at_once)
             with jax.profiler.StepTraceAnnotation("train", step_num=step + 1):
-                state, history = train_steps(state, loader.epoch_at(step), trainer.step_key, count)
+                state, history = train_steps(state, loader.feed(step), trainer.step_key, count)
             monitor.observe(range(step + 1, step + count + 1), history)
             step += count
             if steps_between_scores and step % steps_between_scores == 0 and step < last:
@@ -117,8 +112,30 @@ def _loop(
     return state
 
 
-def _compile(trainer: Trainer, state: State, epoch: Epoch) -> Any:
-    lowered = trainer.steps.lower(state, epoch, trainer.step_key, 1)
+def _introduce(record: RunRecord, dataset: Dataset, trainer: Trainer, workdir: Workdir) -> None:
+    config, fields = record.config, flatten(record.config)
+    say(
+        f"{config.preset} with {config.model.backbone} on {dataset.name} "
+        f"({record.data.images:,} images), {trainer.devices}, {trainer.precision}, in {workdir}"
+    )
+    if dataset.train.images.array is None:  # the user's own images
+        say(f"Chose {', '.join(f'{name}={fields[name]}' for name in record.chosen) or 'nothing'}.")
+    say("\n".join(dataset.describe()))
+
+
+def _loader(trainer: Trainer, pictures: Pictures, state: State) -> Loader:
+    config, devices = trainer.config, trainer.devices
+    shared = config.batch_size, config.seed, usable_cores(config.data.workers)
+    if config.data.loader == "resident":
+        return ResidentLoader(pictures, *shared, devices.replicated)
+    steps = range(int(state.step), trainer.total_steps)
+    return StreamingLoader(
+        pictures, *shared, devices.split, trainer.recipes, trainer.inputs.size, steps
+    )
+
+
+def _compile(trainer: Trainer, state: State, feed: Feed) -> Any:
+    lowered = trainer.steps.lower(state, feed, trainer.step_key, 1)
     if trainer.devices.are_cpus:
         warn_if_slow(lowered, trainer.total_steps - int(state.step))
     say("Compiling.")

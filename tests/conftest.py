@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from mvmoco_jax.cli import main
-from tests.support import TINY, finish, flags, start, write_cifar
+from tests.support import TINY, finish, flags, start, write_cifar, write_pictures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -23,6 +23,7 @@ def environment(tmp_path_factory):
     os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["NO_PROXY"] = "127.0.0.1"
 
 
@@ -59,6 +60,17 @@ def finished(tiny, tmp_path_factory):
     """The workdir and the output of that run, left alone. Tests change only `workdir`."""
     workdir = tmp_path_factory.mktemp("finished")
     return workdir, finish(start(*tiny, f"--workdir={workdir}"))
+
+
+@pytest.fixture(scope="session")
+def streamed(tmp_path_factory):
+    """The workdir, the pictures and the output of a run that streamed from class folders."""
+    pictures = write_pictures(tmp_path_factory.mktemp("pictures"), ["<b>&amp;", "$ü$ 猫"], each=20)
+    (pictures / "<b>&amp;" / "<script>.jpg").write_bytes(b"no image")
+    workdir = tmp_path_factory.mktemp("streamed")
+    fields = {"data.path": pictures, "data.loader": "streaming", "checkpoint.every_steps": 1}
+    options = flags(TINY | fields | {"model.backbone": "resnet10", "eval.every_epochs": 1})
+    return workdir, pictures, finish(start("--config=folder", *options, f"--workdir={workdir}"))
 
 
 @pytest.fixture

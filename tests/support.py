@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
+from PIL import Image
 
 from mvmoco_jax import load_config
 from mvmoco_jax.config.fields import flatten, from_fields
@@ -110,6 +111,18 @@ def write_cifar(parent, name="cifar10", train=65, test=30, seed=0):
         records = np.column_stack([*columns, pixels.reshape(count, -1)])
         (folder / file).write_bytes(records.astype(np.uint8).tobytes())
     return folder
+
+
+def write_pictures(root, folders, each=6, seed=0):
+    """PNG files of mixed sizes. A folder is a colour, so it can be learned."""
+    random = np.random.default_rng(seed)
+    for folder in folders:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        colour = random.integers(0, 200, 3)
+        for i in range(each):
+            pixels = colour + random.integers(0, 56, (*random.integers(20, 48, 2), 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(root / folder / f"{i:02}.png")
+    return root
 
 
 def from_torch(tensors):

@@ -22,8 +22,8 @@ def planned(monkeypatch):
     """Runs `train` as far as claiming its workdir, and returns its config and that workdir."""
     plans = []
 
-    def claim(record, _, workdir):
-        with workdir.claim(record):
+    def claim(prepared, workdir):
+        with workdir.claim(prepared.record) as record:
             plans.append((record.config, str(workdir)))
 
     def plan(*arguments):
@@ -41,7 +41,7 @@ def planned(monkeypatch):
         ("--config.width=3", "Did you mean 'model.width'"),
         ("--config.optimiser.learning-rate=3", "Did you mean 'optimizer.learning_rate'"),
         ("--config=quickstart:simclr", "moco_v1, moco_v2, moco_v3, multiview, multiview_star"),
-        ("--config=quikstart", "cifar10, cifar100, quickstart, small"),
+        ("--config=quikstart", "cifar10, cifar100, folder, imagenet, quickstart, small"),
         ("--config.preset=moco_v2", "--config=CONFIG:moco_v2"),
         ("--config.model.backbone=vgg", "resnet10, resnet18, resnet34, resnet50, resnet101"),
         ("--config.data.path=no/such", "no/such does not exist"),
@@ -65,6 +65,10 @@ def planned(monkeypatch):
         ("--config.augment.views=[{'blurr':1}]", "Did you mean 'augment.blur'"),
         ("--config.model.projector=big", "model.projector: 'big' is not a layer"),
         ("--config.model.projector=64", "the same width"),
+        ("--config=folder", "--config.data.path=FOLDER"),
+        ("--config.augment.recipe=drone", "photo, overhead, microscope"),
+        ("--config.seed=auto", "seed must be a whole number"),
+        ("--config.model.weights=resnet18.pth", "resnet18.pth does not exist"),
         ("--workdir=gs://bucket/run", "mounted disk"),
         ("--epochs=3", "--config.FIELD=VALUE"),
         ("--resume=somewhere", "not allowed with"),

@@ -21,6 +21,7 @@ def test_the_wheel_has_every_module_and_finds_its_configs(tmp_path):
     modules = {path.relative_to(ROOT) for path in ROOT.glob("mvmoco_jax/**/*.py")}
     configs = {"mvmoco_jax" / path.relative_to(ROOT) for path in ROOT.glob("configs/**/*.py")}
     assert {path.relative_to(site) for path in site.rglob("*.py")} == modules | configs
+    assert (site / "mvmoco_jax/report/page.html").exists()
     (entry_points,) = site.glob("*.dist-info/entry_points.txt")
     assert "mvmoco = mvmoco_jax.cli:main" in entry_points.read_text()
 

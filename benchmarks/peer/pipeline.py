@@ -17,14 +17,15 @@ from torch.utils.data import DataLoader, Dataset
 from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from benchmarks.peer.method import Method, device, device_peak, wait
+from mvmoco_jax.config.build import build_recipes
 
 
 class Views(Dataset[list[Tensor]]):
     """Images in memory, as torchvision's CIFAR holds them."""
 
     def __init__(self, case: Case) -> None:
-        recipe, self._pixels = case.config.augment, case.pixels()
-        strengths = ("cj_bright", "cj_contrast", "cj_sat", "cj_hue")
+        recipe, self._pixels = build_recipes(case.config)[0], case.pixels()
+        brightness, contrast, saturation, hue = recipe.jitter_strengths
         view = SimCLRViewTransform(
             input_size=case.inputs.size,
             min_scale=recipe.crop_area[0],
@@ -33,7 +34,10 @@ class Views(Dataset[list[Tensor]]):
             random_gray_scale=recipe.grey,
             gaussian_blur=recipe.blur,
             normalize={"mean": list(case.inputs.mean), "std": list(case.inputs.std)},
-            **dict(zip(strengths, recipe.jitter_strengths, strict=True)),
+            cj_bright=brightness,
+            cj_contrast=contrast,
+            cj_sat=saturation,
+            cj_hue=hue,
         )
         self._transform = MultiViewTransform([view] * (case.config.method.targets + 1))
 
@@ -90,6 +94,11 @@ def prepare(case: Case, precision: str) -> Contestant:
         wait()
         return len(loader)
 
-    learn(next(iter(loader)))
-    wait()
-    return Contestant(turn, device_peak)
+    first = next(iter(loader))
+
+    def warm() -> None:
+        learn(first)
+        wait()
+
+    warm()
+    return Contestant(turn, device_peak, warm)

@@ -79,7 +79,7 @@ def prepare(case: Case, precision: str, compiled: bool) -> Contestant:
         return steps
 
     turn(3 if device().type == "cuda" else 1)  # CUDA graphs are recorded after a warm-up
-    return Contestant(turn, device_peak)
+    return Contestant(turn, device_peak, lambda: turn(1))
 
 
 def arithmetic(case: Case) -> int:

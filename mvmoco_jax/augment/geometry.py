@@ -1,7 +1,7 @@
-"""The random resized crop."""
+"""The random resized crop, and the flips."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,25 +17,30 @@ class Box(NamedTuple):
 
 
 def random_box(
-    key: jax.Array, height: int, width: int, area: tuple[float, float], aspect: tuple[float, float]
+    key: jax.Array, height: Any, width: Any, area: tuple[float, float], aspect: tuple[float, float]
+) -> Box:
+    return box_from(jax.random.uniform(key, (TRIES + 1, 2)), height, width, area, aspect)
+
+
+def box_from(
+    uniform: Any, height: Any, width: Any, area: tuple[float, float], aspect: tuple[float, float]
 ) -> Box:
     """The first of ten boxes, uniform in area and log-uniform in aspect, that fits the image.
 
-    If none fits: the largest central box of an allowed aspect.
+    If none fits: the largest central box of an allowed aspect. `uniform` is `[TRIES + 1, 2]`, a
+    JAX array on the device or a NumPy array on the host, so that both crop alike.
     """
-    uniform = jax.random.uniform(key, (TRIES + 1, 2))
+    xp = uniform.__array_namespace__()
     tries, place = uniform[:TRIES], uniform[TRIES]
     pixels = height * width * (area[0] + tries[:, 0] * (area[1] - area[0]))
-    ratio = aspect[0] * jnp.exp(tries[:, 1] * math.log(aspect[1] / aspect[0]))
-    sides = jnp.round(jnp.sqrt(jnp.stack([pixels / ratio, pixels * ratio], axis=1)))
+    ratio = aspect[0] * xp.exp(tries[:, 1] * math.log(aspect[1] / aspect[0]))
+    sides = xp.round(xp.sqrt(xp.stack([pixels / ratio, pixels * ratio], axis=1)))
 
-    whole = jnp.array([height, width])
+    whole = xp.asarray([height, width])
     fits = ((sides > 0) & (sides <= whole)).all(axis=1)
-    central = jnp.array(
-        [min(height, round(width / aspect[0])), min(width, round(height * aspect[1]))]
-    )
-    size = jnp.where(fits.any(), sides[fits.argmax()], central)
-    corner = jnp.where(fits.any(), jnp.floor(place * (whole - size + 1)), (whole - size) // 2)
+    central = xp.clip(xp.round(xp.asarray([width / aspect[0], height * aspect[1]])), 1, whole)
+    size = xp.where(fits.any(), sides[fits.argmax()], central)
+    corner = xp.where(fits.any(), xp.floor(place * (whole - size + 1)), (whole - size) // 2)
     return Box(corner[0], corner[1], size[0], size[1])
 
 
@@ -77,3 +82,11 @@ def resized_crop(image: jax.Array, box: Box, size: int, interpolation: str) -> j
 
 def flip(image: jax.Array) -> jax.Array:
     return image[:, :, ::-1]
+
+
+def flip_vertical(image: jax.Array) -> jax.Array:
+    return image[:, ::-1]
+
+
+def transpose(image: jax.Array) -> jax.Array:
+    return image.swapaxes(1, 2)

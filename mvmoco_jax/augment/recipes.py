@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,8 @@ class Recipe:
     crop_aspect: tuple[float, float] = (3 / 4, 4 / 3)
     interpolation: str = "bilinear"
     flip: float = 0.5
+    flip_vertical: float = 0.0
+    transpose: float = 0.0
     jitter: float = 0.8
     jitter_strengths: tuple[float, float, float, float] = (0.4, 0.4, 0.4, 0.1)
     grey: float = 0.2
@@ -31,8 +34,25 @@ class Recipe:
     solarize: float = 0.0
 
 
-@dataclass(frozen=True)
-class InputFormat:
+# With `flip`, these make all eight turns and reflections equally likely.
+_EVERY_WAY = {"flip_vertical": 0.5, "transpose": 0.5}
+
+# What each kind of image changes. Stored runs depend on these values.
+RECIPES: dict[str, dict[str, Any]] = {
+    "photo": {},
+    "overhead": {**_EVERY_WAY, "jitter_strengths": (0.4, 0.4, 0.2, 0.02), "grey": 0.0},
+    "microscope": {**_EVERY_WAY, "jitter_strengths": (0.4, 0.4, 0.0, 0.0), "grey": 0.0},
+}
+
+
+class Source(NamedTuple):
+    """A batch to make views of."""
+
+    images: Any  # uint8 [batch, height, width, 3]
+    sizes: Any  # [batch, 2], what each fills from the top left; None if they are crops already
+
+
+class InputFormat(NamedTuple):
     """What the network expects: square images, normalised by a data set's statistics."""
 
     size: int
@@ -44,12 +64,17 @@ class InputFormat:
         return (images - jnp.array(self.mean)) / jnp.array(self.std)
 
 
-def augment(key: jax.Array, image: jax.Array, recipe: Recipe, size: int) -> jax.Array:
-    """One view `[3, size, size]` of one image."""
+def augment(
+    key: jax.Array, image: jax.Array, filled: jax.Array | None, recipe: Recipe, size: int
+) -> jax.Array:
+    """One view `[3, size, size]` of one image of a `Source`."""
     box_key, jitter_key, sigma_key, coin_key = jax.random.split(key, 4)
-    box = geometry.random_box(
-        box_key, image.shape[1], image.shape[2], recipe.crop_area, recipe.crop_aspect
-    )
+    view = image
+    if filled is not None:
+        box = geometry.random_box(
+            box_key, filled[0], filled[1], recipe.crop_area, recipe.crop_aspect
+        )
+        view = geometry.resized_crop(image, box, size, recipe.interpolation)
     factors, order = colour.random_jitter(jitter_key, recipe.jitter_strengths)
     low, high = (sigma * size / BLUR_REFERENCE_SIZE for sigma in recipe.blur_sigma)
     sigma = jax.random.uniform(sigma_key, minval=low, maxval=high)
@@ -63,8 +88,9 @@ def augment(key: jax.Array, image: jax.Array, recipe: Recipe, size: int) -> jax.
         *(reversed(recolouring) if recipe.grey_first else recolouring),
         (recipe.blur, partial(blur, sigma=sigma, radius=math.ceil(3 * high))),
         (recipe.solarize, colour.solarize),
+        (recipe.flip_vertical, geometry.flip_vertical),
+        (recipe.transpose, geometry.transpose),
     ]
-    view = geometry.resized_crop(image, box, size, recipe.interpolation)
     coins = jax.random.uniform(coin_key, (len(operations),))
     for coin, (probability, operation) in zip(coins, operations, strict=True):
         if probability > 0:
@@ -72,9 +98,9 @@ def augment(key: jax.Array, image: jax.Array, recipe: Recipe, size: int) -> jax.
     return view
 
 
-def draw_view(key: jax.Array, images: jax.Array, recipe: Recipe, inputs: InputFormat) -> jax.Array:
-    """From uint8 `[batch, height, width, 3]` to a normalised view of each image, channels last."""
-    keys = jax.random.split(key, len(images))
-    planes = images.transpose(0, 3, 1, 2) / 255
-    views = jax.vmap(partial(augment, recipe=recipe, size=inputs.size))(keys, planes)
+def draw_view(key: jax.Array, source: Source, recipe: Recipe, inputs: InputFormat) -> jax.Array:
+    """A normalised view of each image, channels last."""
+    keys = jax.random.split(key, len(source.images))
+    planes = source.images.transpose(0, 3, 1, 2) / 255
+    views = jax.vmap(partial(augment, recipe=recipe, size=inputs.size))(keys, planes, source.sizes)
     return inputs.normalise(views.transpose(0, 2, 3, 1))

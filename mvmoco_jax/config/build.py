@@ -1,10 +1,13 @@
 """Turns a config into the objects that `core` computes with."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
-from mvmoco_jax.augment.recipes import Recipe
+from mvmoco_jax.augment.recipes import RECIPES, Recipe
+from mvmoco_jax.config.defaults import AUTO
 from mvmoco_jax.core.method import Method
 from mvmoco_jax.core.optimizers import make_optimizer
 from mvmoco_jax.core.schedules import momentum_schedule, rate_schedule
@@ -19,6 +22,7 @@ def build_network(model: ConfigDict, precision: str) -> Network:
         stem=model.stem,
         groups=model.bn_groups,
         zero_last_scale=model.zero_last_scale,
+        frozen_statistics=bool(model.weights) and model.freeze_pretrained_statistics,
         remat=model.remat,
         dtype=dtype,
     )
@@ -51,6 +55,7 @@ def build_optimizer(config: ConfigDict, steps_per_epoch: int) -> optax.GradientT
         decay_norms_and_biases=optimizer.decay_norms_and_biases,
         trust=optimizer.trust,
         clip_norm=optimizer.clip_norm,
+        backbone_share=optimizer.pretrained_share if config.model.weights else 1.0,
         predictor_rate=peak if optimizer.constant_predictor_rate else None,
     )
 
@@ -79,7 +84,12 @@ def build_method(config: ConfigDict, steps_per_epoch: int, precision: str) -> Me
 
 
 def build_recipes(config: ConfigDict) -> list[Recipe]:
-    """The shared recipe for each view, changed by that view's entry of `augment.views`."""
+    """The named recipe, changed by the other fields, and then by each view's own changes."""
+
+    def recipe(fields: dict[str, Any]) -> Recipe:
+        named = RECIPES[fields.pop("recipe")]
+        return Recipe(**named | {name: value for name, value in fields.items() if value != AUTO})
+
     shared = config.augment.to_dict()
     changes = dict(enumerate(shared.pop("views")))
-    return [Recipe(**shared | changes.get(i, {})) for i in range(config.method.targets + 1)]
+    return [recipe(shared | changes.get(i, {})) for i in range(config.method.targets + 1)]

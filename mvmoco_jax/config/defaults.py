@@ -7,8 +7,9 @@ from dataclasses import asdict
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.augment.recipes import Recipe
+from mvmoco_jax.augment.recipes import RECIPES, Recipe
 
+AUTO = "auto"
 BN_PROJECTOR = "512 bias bn relu, 128 bias bn"
 BN_PREDICTOR = "512 bias bn relu, 128 bias"
 
@@ -21,8 +22,18 @@ def defaults() -> ConfigDict:
         "batch_size": 512,
         "precision": "auto",
         "log_every_steps": 50,
-        "data": {"path": "", "name": "cifar10", "image_size": 32},
+        "data": {
+            "path": "",
+            "name": "cifar10",
+            "image_size": 32,
+            "labels": AUTO,
+            "stored_size": AUTO,
+            "loader": AUTO,
+            "workers": 0,
+        },
         "model": {
+            "weights": "",
+            "freeze_pretrained_statistics": True,
             "backbone": "resnet18",
             "width": 64,
             "stem": "cifar",
@@ -47,10 +58,16 @@ def defaults() -> ConfigDict:
             "loss_scale": "mean",
         },
         # A quarter of a small crop shows too little, so patches need larger crops than MoCo's.
-        "augment": {**asdict(Recipe(crop_area=(0.5, 1.0))), "views": ()},
+        "augment": {
+            "recipe": "photo",
+            **asdict(Recipe(crop_area=(0.5, 1.0))),
+            **{field: AUTO for changes in RECIPES.values() for field in changes},
+            "views": (),
+        },
         "optimizer": {
             "name": "sgd",
             "learning_rate": 0.2,
+            "pretrained_share": 0.03,
             "momentum": 0.9,
             "weight_decay": 5e-4,
             "decay_norms_and_biases": True,
@@ -64,7 +81,7 @@ def defaults() -> ConfigDict:
             "constant_predictor_rate": False,
         },
         "checkpoint": {"every_steps": 1000, "every_minutes": 5.0, "keep": 3},
-        "eval": {"every_epochs": 10, "neighbours": 200},
+        "eval": {"every_epochs": 10, "neighbours": 200, "train_images": 100_000},
         "profile": {"steps": 0, "after_step": 10},
     }
     # Types are checked in `fields.py`, which also takes a Path for text or a list for a tuple.

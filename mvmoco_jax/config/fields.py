@@ -5,12 +5,14 @@ import difflib
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
 from numbers import Integral, Real
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.defaults import defaults
+from mvmoco_jax.augment.recipes import Recipe
+from mvmoco_jax.config.defaults import AUTO, defaults
 from mvmoco_jax.errors import UserError
 
 Fields = dict[str, Any]
@@ -20,10 +22,25 @@ _BESIDE_TRAINING = (
     "log_every_steps",
     "data.path",
     "data.name",
+    "data.workers",
     "model.remat",
     "checkpoint.",
     "eval.",
     "profile.",
+)
+# These may be "auto", and are then chosen in `automatic.py`.
+AUTOMATIC = (
+    "epochs",
+    "batch_size",
+    "data.image_size",
+    "data.stored_size",
+    "data.loader",
+    "model.backbone",
+    "model.width",
+    "model.stem",
+    "model.bn_groups",
+    "method.queue_size",
+    "method.momentum",
 )
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
@@ -38,7 +55,9 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Fields:
     return fields
 
 
-_DEFAULTS = flatten(defaults())
+# A value of each field's type.
+_DEFAULTS = flatten(defaults()) | flatten(asdict(Recipe()), "augment.") | {"data.stored_size": 64}
+MAY_BE_AUTO = {*AUTOMATIC, *(name for name, value in flatten(defaults()).items() if value == AUTO)}
 
 
 def from_fields(fields: Fields) -> ConfigDict:
@@ -91,6 +110,8 @@ def _typed(name: str, value: Any) -> Any:
     default = _default(name)
     if name == "augment.views":
         return _typed_views(value)
+    if isinstance(value, str) and value == AUTO and name in MAY_BE_AUTO:
+        return value
     if isinstance(default, tuple):
         if isinstance(value, tuple | list) and all(map(_is_number, value)):
             return tuple(map(float, value))

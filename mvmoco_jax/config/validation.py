@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from mvmoco_jax.augment.geometry import INTERPOLATIONS
-from mvmoco_jax.config.fields import flatten
+from mvmoco_jax.augment.recipes import RECIPES
+from mvmoco_jax.config.defaults import AUTO
+from mvmoco_jax.config.fields import MAY_BE_AUTO, flatten
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.core.optimizers import OPTIMIZERS
 from mvmoco_jax.core.schedules import MOMENTUM_SCHEDULES, RATE_SCHEDULES
@@ -51,6 +53,10 @@ _RULES = {
     "precision": _one_of(("auto", "float32", "bfloat16")),
     "log_every_steps": _at_least(1),
     "data.image_size": _at_least(2),
+    "data.labels": _one_of((AUTO, "folders", "none")),
+    "data.stored_size": _at_least(2),
+    "data.loader": _one_of((AUTO, "resident", "streaming")),
+    "data.workers": _at_least(0),
     "model.backbone": _one_of(BACKBONES),
     "model.width": _at_least(1),
     "model.stem": _one_of(STEMS),
@@ -64,10 +70,13 @@ _RULES = {
     "method.subset": _at_least(1),
     "method.temperature": _POSITIVE,
     "method.loss_scale": _one_of(("mean", "sum", "two_tau")),
+    "augment.recipe": _one_of(RECIPES),
     "augment.crop_area": _range(1),
     "augment.crop_aspect": _range(),
     "augment.interpolation": _one_of(INTERPOLATIONS),
     "augment.flip": _SHARE,
+    "augment.flip_vertical": _SHARE,
+    "augment.transpose": _SHARE,
     "augment.jitter": _SHARE,
     "augment.jitter_strengths": Rule(
         "(brightness, contrast, saturation, hue), none negative and hue at most 0.5",
@@ -79,6 +88,7 @@ _RULES = {
     "augment.solarize": _SHARE,
     "optimizer.name": _one_of(OPTIMIZERS),
     "optimizer.learning_rate": _at_least(0),
+    "optimizer.pretrained_share": _at_least(0),
     "optimizer.momentum": _SHARE,
     "optimizer.weight_decay": _at_least(0),
     "optimizer.trust": _POSITIVE,
@@ -95,26 +105,32 @@ _RULES = {
     "checkpoint.keep": _at_least(1),
     "eval.every_epochs": _at_least(0),
     "eval.neighbours": _at_least(1),
+    "eval.train_images": _at_least(10),
     "profile.steps": _at_least(0),
     "profile.after_step": _at_least(0),
 }
 
 
 def validate(config: ConfigDict, devices: int) -> None:
-    """Checks all that can be known without the data."""
+    """Checks all that can be known without the data, and so all but what is still "auto"."""
     views = [flatten(view, "augment.") for view in config.augment.views]
     for fields in (flatten(config), *views):
         for name, value in fields.items():
-            if name in _RULES and not _RULES[name].holds(value):
+            left_open = value == AUTO and name in MAY_BE_AUTO
+            if name in _RULES and not left_open and not _RULES[name].holds(value):
                 raise UserError(f"{name} must be {_RULES[name].wanted}; it is {value!r}.")
     if len(views) > config.method.targets + 1:
         raise UserError(
             f"augment.views has {len(views)} entries, but method.targets={config.method.targets} "
             f"makes only {config.method.targets + 1} views."
         )
-    _validate_batch(config, devices)
-    _validate_patches(config)
-    _validate_heads(config.model)
+    model = config.model
+    if AUTO not in (config.batch_size, model.bn_groups, config.method.queue_size):
+        _validate_batch(config, devices)
+    if config.data.image_size != AUTO:
+        _validate_patches(config)
+    if AUTO not in (model.backbone, model.width):
+        _validate_heads(model)
 
 
 def validate_size(config: ConfigDict, images: int) -> None:

@@ -22,6 +22,7 @@ def make_optimizer(
     decay_norms_and_biases: bool = True,
     trust: float = 0.001,
     clip_norm: float = 0.0,
+    backbone_share: float = 1.0,
     predictor_rate: optax.Schedule | None = None,
 ) -> optax.GradientTransformation:
     """Clips, finds a direction, and applies the rate last.
@@ -39,10 +40,11 @@ def make_optimizer(
     }[name]
     rates = optax.partition(
         {
-            "encoder": optax.scale_by_learning_rate(rate),
+            "backbone": optax.scale_by_learning_rate(lambda step: backbone_share * rate(step)),
+            "projector": optax.scale_by_learning_rate(rate),
             "predictor": optax.scale_by_learning_rate(predictor_rate or rate),
         },
-        lambda params: {part: part if part == "predictor" else "encoder" for part in params},
+        lambda params: {part: part for part in params},
     )
     clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
     return optax.chain(clip, *direction, rates)

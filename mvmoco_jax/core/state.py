@@ -9,6 +9,7 @@ import optax
 from mvmoco_jax.core.ema import Params, followed
 from mvmoco_jax.core.method import Method
 from mvmoco_jax.core.queue import Queues, random_queues
+from mvmoco_jax.models.weights import Variables
 
 # No weight's shape depends on the images' size, and the example is only traced.
 _EXAMPLE_SIDE = 128
@@ -22,12 +23,21 @@ class State(NamedTuple):
     targets: tuple[Params, ...]  # star targets never differ, so they share one entry
     queues: Queues | None
 
+    @property
+    def backbone(self) -> Variables:
+        return {"params": self.params["backbone"], "batch_stats": self.batch_stats["backbone"]}
 
-def initial_state(method: Method, key: jax.Array, batch_size: int) -> State:
+
+def initial_state(
+    method: Method, key: jax.Array, backbone: Variables | None, batch_size: int
+) -> State:
+    """Random weights, but for a pretrained `backbone`."""
     weights_key, queues_key = jax.random.split(key)
     example = jnp.zeros((batch_size, _EXAMPLE_SIDE, _EXAMPLE_SIDE, 3))
     queries, variables = method.network.init_with_output(weights_key, example)
-    params = dict(variables["params"])
+    params, batch_stats = dict(variables["params"]), dict(variables["batch_stats"])
+    if backbone is not None:
+        params["backbone"], batch_stats["backbone"] = backbone["params"], backbone["batch_stats"]
     queues = None
     if method.queue_size is not None:
         queues = random_queues(queues_key, method.targets, method.queue_size, queries.shape[-1])
@@ -35,7 +45,7 @@ def initial_state(method: Method, key: jax.Array, batch_size: int) -> State:
     return State(
         step=jnp.zeros((), jnp.int32),
         params=params,
-        batch_stats=dict(variables["batch_stats"]),
+        batch_stats=batch_stats,
         optimizer=method.optimizer.init(params),
         # Real copies, because a buffer can be donated only once.
         targets=tuple(jax.tree.map(jnp.copy, followed(params)) for _ in range(copies)),

@@ -1,22 +1,17 @@
 """The training step: draw the batch's views, then update. Several make one dispatch."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from mvmoco_jax.augment.recipes import InputFormat, Recipe, draw_view
+from mvmoco_jax.augment.recipes import InputFormat, Recipe, Source, draw_view
+from mvmoco_jax.core.feeds import Feed, Shard
 from mvmoco_jax.core.method import Method
 from mvmoco_jax.core.state import State
-from mvmoco_jax.core.update import METRICS, Metrics, Shard, update
+from mvmoco_jax.core.update import METRICS, Metrics, update
 
 MOST_STEPS = 256  # in one call of `repeat`
-
-
-class Epoch(NamedTuple):
-    images: jax.Array  # uint8 [images, height, width, 3], the whole training set
-    batches: jax.Array  # [steps, batch], the ids of each step's images
 
 
 def draw(
@@ -24,15 +19,15 @@ def draw(
     recipes: Sequence[Recipe],
     inputs: InputFormat,
     key: jax.Array,
-    images: jax.Array,
+    sources: Sequence[Source],
 ) -> tuple[list[jax.Array], jax.Array]:
     """All of a step's randomness: a view for each recipe, and an order for each target call."""
     order_key, *view_keys = jax.random.split(key, 1 + len(recipes))
     views = [
-        draw_view(view_key, images, recipe, inputs)
-        for view_key, recipe in zip(view_keys, recipes, strict=True)
+        draw_view(view_key, source, recipe, inputs)
+        for view_key, source, recipe in zip(view_keys, sources, recipes, strict=True)
     ]
-    orders = jnp.tile(jnp.arange(len(images)), (method.target_calls, 1))
+    orders = jnp.tile(jnp.arange(len(views[0])), (method.target_calls, 1))
     if method.shuffle_keys:
         orders = jax.random.permutation(order_key, orders, axis=1, independent=True)
     return views, orders
@@ -44,30 +39,29 @@ def train_step(
     inputs: InputFormat,
     shard: Shard,
     state: State,
-    epoch: Epoch,
+    feed: Feed,
     key: jax.Array,
 ) -> tuple[State, Metrics]:
     """Written for the global batch, so any number of devices computes the same step."""
-    ids = shard(epoch.batches[state.step % len(epoch.batches)])
-    images = shard(epoch.images[ids])
-    views, orders = draw(method, recipes, inputs, jax.random.fold_in(key, state.step), images)
+    ids, sources = feed.batch(state.step, len(recipes), shard)
+    views, orders = draw(method, recipes, inputs, jax.random.fold_in(key, state.step), sources)
     return update(method, state, [shard(view) for view in views], ids, orders, shard)
 
 
 def repeat(
-    step: Callable[[State, Epoch, jax.Array], tuple[State, Metrics]],
+    step: Callable[[State, Feed, jax.Array], tuple[State, Metrics]],
     state: State,
-    epoch: Epoch,
+    feed: Feed,
     key: jax.Array,
     count: jax.Array,
 ) -> tuple[State, Metrics]:
-    """Takes `count` steps of one epoch, whose metrics fill the start of arrays `[MOST_STEPS]`.
+    """Takes `count` steps on one feed, whose metrics fill the start of arrays `[MOST_STEPS]`.
 
     `count` is traced, so one compiled program can stop at any step.
     """
 
     def body(i: jax.Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
-        state, metrics = step(carry[0], epoch, key)
+        state, metrics = step(carry[0], feed, key)
         return state, {name: carry[1][name].at[i].set(metrics[name]) for name in METRICS}
 
     history = {name: jnp.zeros(MOST_STEPS) for name in METRICS}

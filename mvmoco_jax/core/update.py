@@ -1,6 +1,6 @@
 """One update of momentum contrast, for every method. It has no randomness of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from mvmoco_jax.core.ema import Params, move_targets
+from mvmoco_jax.core.feeds import Shard
 from mvmoco_jax.core.losses import Term, info_nce, normalise, spread
 from mvmoco_jax.core.method import Method
 from mvmoco_jax.core.queries import combined_patches
@@ -17,7 +18,6 @@ from mvmoco_jax.models.network import Network
 
 METRICS = ("loss", "own_key_top1", "key_spread", "learning_rate")
 Metrics = dict[str, jax.Array]
-Shard = Callable[[jax.Array], jax.Array]
 
 
 def update(
@@ -42,9 +42,8 @@ def update(
 
     def encode_keys(target: Params, view: jax.Array, order: jax.Array) -> jax.Array:
         # Without `shard`, every device would encode the whole shuffled batch.
-        keys: Any = method.network.apply(
-            {"params": target}, shard(view[order]), method=Network.project
-        )
+        variables = {"params": target, "batch_stats": state.batch_stats}
+        keys: Any = method.network.apply(variables, shard(view[order]), method=Network.project)
         return shard(normalise(keys)[jnp.argsort(order)])
 
     # 1. Move the targets.

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from mvmoco_jax.data.dataset import Dataset, Split
+from mvmoco_jax.data.dataset import Dataset, from_arrays
 
 SIDE = 16  # enlarged from 8, so that a crop has pixels to choose from
 TEST_IMAGES = 500
@@ -22,6 +22,4 @@ def load_digits() -> Dataset:
     )
     labels = digits.target.astype(np.int32)
     train, test = slice(-TEST_IMAGES), slice(-TEST_IMAGES, None)
-    return Dataset(
-        "digits", 10, Split(images[train], labels[train]), Split(images[test], labels[test])
-    )
+    return from_arrays("digits", 10, images[train], labels[train], images[test], labels[test])

@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.progress import track
 
 from mvmoco_jax.errors import UserError
+from mvmoco_jax.files import cache_folder
 
 _CHUNK = 2**20
 _TIMEOUT_SECONDS = (4, 60)  # to connect, and between chunks
 
 
 def download(url: str, sha256: str) -> Path:
-    cached = Path(pooch.os_cache("mvmoco")) / url.rpartition("/")[2]
+    cached = cache_folder() / url.rpartition("/")[2]
     pooch.get_logger().setLevel("WARNING")
     try:
         pooch.retrieve(url, f"sha256:{sha256}", cached.name, cached.parent, downloader=_stream)

@@ -2,29 +2,44 @@
 
 from pathlib import Path
 
-from mvmoco_jax.data.cifar import LAYOUTS, download_cifar, load_cifar
-from mvmoco_jax.data.dataset import Dataset
+from mvmoco_jax.data.arrays import load_arrays
+from mvmoco_jax.data.cifar import LAYOUTS, download_cifar, find_cifar, load_cifar
+from mvmoco_jax.data.dataset import Dataset, Reading
 from mvmoco_jax.data.digits import load_digits
+from mvmoco_jax.data.folder import load_folder
+from mvmoco_jax.data.tfds import SCHEME, absolute_url, load_tfds
 from mvmoco_jax.errors import UserError
 
 NAMES = (*LAYOUTS, "digits")
+ARRAYS = (".npy", ".npz")
+_USUAL = Reading()
 
 
 def absolute(path: str) -> str:
     """The form in which a run stores its data's path, to be found from any directory."""
+    if path.startswith(SCHEME):
+        return absolute_url(path)
     return path and str(Path(path).expanduser().absolute())
 
 
-def load_dataset(path: str, name: str) -> Dataset:
+def load_dataset(path: str, name: str, reading: Reading = _USUAL) -> Dataset:
     """The images at `path` or, with no path, the data set called `name`."""
-    if name not in NAMES:
+    if not path and not name:
+        raise UserError("Say where the images are with --config.data.path=FOLDER.")
+    if name and name not in NAMES:
         raise UserError(f"data.name must be one of {', '.join(NAMES)}; it is {name!r}.")
     if not path:
-        return load_digits() if name == "digits" else load_cifar(download_cifar(name), name)
+        return load_digits() if name == "digits" else load_cifar(download_cifar(name))
+    if path.startswith(SCHEME):
+        return load_tfds(path, reading)
     location = Path(absolute(path))
     if not location.exists():
         raise UserError(
             f"The data path {path} does not exist. Say where the images are with "
             "--config.data.path (train) or --data (eval)."
         )
-    return load_cifar(location, name)
+    if location.suffix.lower() in ARRAYS and location.is_file():
+        return load_arrays(location, reading)
+    if cifar := find_cifar(location, name):
+        return load_cifar(cifar)
+    return load_folder(location, reading)

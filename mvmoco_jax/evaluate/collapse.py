@@ -9,8 +9,8 @@ import numpy as np
 from mvmoco_jax.config.build import build_network
 from mvmoco_jax.core.losses import normalise, spread
 from mvmoco_jax.core.state import State
-from mvmoco_jax.data.dataset import Images
-from mvmoco_jax.evaluate.encoder import fit
+from mvmoco_jax.data.dataset import Split
+from mvmoco_jax.evaluate.encoder import fitted
 from mvmoco_jax.models.network import Network
 from mvmoco_jax.runtime.trainer import Trainer
 
@@ -35,7 +35,7 @@ def effective_rank(features: np.ndarray) -> float:
     return float(np.exp(-np.sum(shares * np.log(shares))))
 
 
-def output_spread(trainer: Trainer, state: State, images: Images) -> float:
+def output_spread(trainer: Trainer, state: State, split: Split) -> float:
     """How far apart the projector or the predictor, whichever does worse, puts a sample of images.
 
     The features' rank can stay high while the heads map every image to one point.
@@ -48,12 +48,12 @@ def output_spread(trainer: Trainer, state: State, images: Images) -> float:
         outputs = network.projector(features, train=True), network.predict(features)
         return jnp.minimum(*(spread(normalise(output)) for output in outputs))
 
-    def measure(params: Any, sample: jax.Array) -> Any:
-        return network.apply({"params": params}, sample, method=smaller_spread)
+    def measure(variables: Any, sample: jax.Array) -> Any:
+        return network.apply(variables, sample, method=smaller_spread)
 
-    chosen = images[:: -(-len(images) // _SAMPLE)]
-    sample = np.stack([fit(image, trainer.inputs.size) for image in chosen])
-    return float(trainer.devices.jit(measure)(state.params, sample))
+    sample = np.stack(list(fitted(split.sample(_SAMPLE).images, trainer.inputs.size)))
+    variables = {"params": state.params, "batch_stats": state.batch_stats}
+    return float(trainer.devices.jit(measure)(variables, sample))
 
 
 def has_collapsed(spread: float, rank: float, untrained_rank: float) -> bool:

@@ -1,6 +1,8 @@
 """Images to embeddings: the online backbone's pooled features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import jax
@@ -10,24 +12,36 @@ from PIL import Image
 
 from mvmoco_jax.config.build import build_network
 from mvmoco_jax.core.state import State
-from mvmoco_jax.data.dataset import Images
-from mvmoco_jax.errors import UserError
+from mvmoco_jax.data.dataset import Pictures, Pixels, in_threads, usable_cores
 from mvmoco_jax.runtime.trainer import Trainer
+from mvmoco_jax.terminal import tracked
 
 Features = NDArray[np.float32]
 
 IMAGENET_SIZE, IMAGENET_RESIZE = 224, 256
 _BLOCK_PER_DEVICE = 128
+_PIXELS_PER_CPU = 2**19  # in a block; more would leave the cache
 
 
-def fit(image: Images, size: int) -> Images:
+def resized_side(size: int) -> int:
+    """The shorter side of an image whose centre of `size` is encoded."""
+    return round(size * IMAGENET_RESIZE / IMAGENET_SIZE) if size >= IMAGENET_SIZE else size
+
+
+def fit(image: Image.Image, size: int) -> Pixels:
     """The centre of an image whose shorter side is resized to `size`, or to 256 for 224."""
-    if image.shape[:2] == (size, size):
-        return image
-    height, width = image.shape[:2]
-    side = min(height, width) * (IMAGENET_SIZE / IMAGENET_RESIZE if size >= IMAGENET_SIZE else 1)
+    width, height = image.size
+    if (width, height) == (size, size):
+        return np.asarray(image)
+    side = min(height, width) * size / resized_side(size)
     box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-    return np.asarray(Image.fromarray(image).resize((size, size), Image.Resampling.BILINEAR, box))
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, box))
+
+
+def fitted(pictures: Pictures, size: int) -> Iterator[Pixels]:
+    if pictures.array is not None and pictures.array.shape[1:3] == (size, size):
+        return iter(pictures.array)
+    return in_threads(lambda i: fit(pictures[i], size), range(len(pictures)), usable_cores())
 
 
 class Encoder:
@@ -36,7 +50,7 @@ class Encoder:
     def __init__(self, trainer: Trainer) -> None:
         backbone: Any = build_network(trainer.config.model, "float32").backbone
         inputs, self._devices = trainer.inputs, trainer.devices
-        self._size, self._features = inputs.size, backbone.features
+        self.size, self._features = inputs.size, backbone.features
 
         def encode(variables: Any, images: jax.Array) -> Any:
             with jax.default_matmul_precision("highest"):
@@ -44,29 +58,21 @@ class Encoder:
 
         self._encode = self._devices.jit(encode)
 
-    def __call__(self, state: State, images: Images | Sequence[Images]) -> Features:
-        variables = {
-            "params": state.params["backbone"],
-            "batch_stats": state.batch_stats["backbone"],
-        }
-        features = np.empty((len(images), self._features), np.float32)
-        count = self._devices.count
+    def __call__(self, state: State, pictures: Pictures) -> Features:
+        images = tracked(fitted(pictures, self.size), len(pictures), "Encoding")
+        return self.encode_fitted(state, images, len(pictures))
+
+    def encode_fitted(self, state: State, images: Iterable[Pixels], most: int) -> Features:
+        """Takes up to `most` images of the training size, and holds one block of them at a time."""
+        features, done, remaining = np.empty((most, self._features), np.float32), 0, iter(images)
+        count, encode = self._devices.count, partial(self._encode, state.backbone)
+        limit = _PIXELS_PER_CPU // self.size**2 if self._devices.are_cpus else _BLOCK_PER_DEVICE
         # Blocks are padded to a power of two, so that few shapes are ever compiled.
-        block = count * min(_BLOCK_PER_DEVICE, 1 << (len(images) // count).bit_length())
-        for start in range(0, len(images), block):
-            part = images[start : start + block]
-            padded = np.zeros((block, self._size, self._size, 3), np.uint8)
-            padded[: len(part)] = [fit(_checked(image), self._size) for image in part]
-            encoded = self._encode(variables, jax.device_put(padded, self._devices.split))
-            features[start : start + block] = np.asarray(encoded)[: len(part)]
-        return features
-
-
-def _checked(image: Any) -> Images:
-    array = np.asarray(image)
-    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or array.size == 0:
-        raise UserError(
-            "The encoder takes uint8 RGB images: an array [images, height, width, 3], or a list "
-            f"of [height, width, 3]. One of these is {array.dtype} {list(array.shape)}."
-        )
-    return array
+        block = count * min(_BLOCK_PER_DEVICE, 1 << min(most // count, limit).bit_length())
+        while part := list(islice(remaining, block)):
+            padded = np.zeros((block, self.size, self.size, 3), np.uint8)
+            padded[: len(part)] = part
+            encoded = encode(jax.device_put(padded, self._devices.split))
+            features[done : done + len(part)] = np.asarray(encoded)[: len(part)]
+            done += len(part)
+        return features[:done]

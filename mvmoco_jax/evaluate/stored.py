@@ -1,26 +1,62 @@
 """Uses a run from its workdir."""
 
+import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import Any
 
-from mvmoco_jax.data.dataset import Images
+import numpy as np
+from PIL import Image
+
+from mvmoco_jax.data.dataset import Dataset, Pixels, Reading, usable_cores
 from mvmoco_jax.data.sources import load_dataset
 from mvmoco_jax.errors import UserError
-from mvmoco_jax.evaluate.encoder import Encoder, Features
+from mvmoco_jax.evaluate.encoder import Encoder, Features, fit
 from mvmoco_jax.evaluate.scores import Evaluator, Results
 from mvmoco_jax.evaluate.summary import summarise
-from mvmoco_jax.runtime.checkpoints import Checkpoint, restore
+from mvmoco_jax.runtime.checkpoints import restore
 from mvmoco_jax.runtime.devices import Devices
-from mvmoco_jax.runtime.progress import say
+from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.trainer import Trainer
 from mvmoco_jax.runtime.workdir import PathLike, Workdir
+from mvmoco_jax.terminal import say
+from mvmoco_jax.weights.sources import starting_weights
 
 PROTOCOLS = ("quick",)
 
 
+class StoredRun:
+    """A checkpoint, ready to encode. It changes nothing, so a live run is undisturbed."""
+
+    def __init__(self, workdir: PathLike, step: int | None = None) -> None:
+        self.workdir = Workdir(workdir)
+        self.record = record = self.workdir.record()
+        self.trainer = Trainer(record.config, record.inputs, record.data.images, Devices())
+        self.checkpoint = restore(self.workdir, self.trainer.abstract_state(), step)
+        self.state, self.encoder = self.checkpoint.state, Encoder(self.trainer)
+        self.reading = _reading(record)
+
+
+def _reading(record: RunRecord) -> Reading:
+    data = record.config.data
+    return Reading(data.stored_size, data.labels, usable_cores(), record.data.value_range)
+
+
+def own_dataset(workdir: Workdir) -> Dataset:
+    """The images that the run trained on."""
+    record = workdir.record()
+    data = record.config.data
+    dataset = load_dataset(data.path, data.name, _reading(record))
+    if dataset.fingerprint != record.data.fingerprint:
+        raise UserError(
+            f"The data at {data.path or data.name} has changed since {workdir} trained on it. "
+            "To score on it all the same, name it with eval's --data."
+        )
+    return dataset
+
+
 def load_encoder(
     workdir: PathLike, step: int | None = None
-) -> Callable[[Images | Sequence[Images]], Features]:
+) -> Callable[[Pixels | Sequence[Pixels]], Features]:
     """A function from uint8 RGB images to float32 embeddings `[images, features]`.
 
     It takes an array `[images, height, width, 3]`, or a list of images of any sizes. Those that
@@ -30,8 +66,13 @@ def load_encoder(
         workdir: the run's directory.
         step: the checkpoint to use, by default the newest.
     """
-    trainer, checkpoint = _open(Workdir(workdir), step)
-    return partial(Encoder(trainer), checkpoint.state)
+    run = StoredRun(workdir, step)
+
+    def encode(images: Pixels | Sequence[Pixels]) -> Features:
+        fitted = (fit(_checked(image), run.encoder.size) for image in images)
+        return run.encoder.encode_fitted(run.state, fitted, len(images))
+
+    return encode
 
 
 def evaluate_workdir(
@@ -47,25 +88,27 @@ def evaluate_workdir(
     Returns:
         The content of `results.json`. With `step` or `data`, it is written beside that file.
     """
-    directory = Workdir(workdir)
-    record = directory.record()
-    dataset = load_dataset(str(data or record.config.data.path), record.config.data.name)
-    if not data and dataset.fingerprint != record.data.fingerprint:
-        raise UserError(
-            f"The data at {record.config.data.path or record.config.data.name} has changed since "
-            f"{directory} trained on it. To score on it all the same, name it with --data."
-        )
-    trainer, checkpoint = _open(directory, step)
-    results = Evaluator(trainer, dataset).results(checkpoint)
+    run = StoredRun(workdir, step)
     tags = [] if step is None else [f"step{step}"]
     if data:
-        tags += [dataset.name.lower(), dataset.fingerprint[:6]]
+        labels = "auto" if run.reading.labels == "none" else run.reading.labels
+        name, reading = run.record.config.data.name, run.reading._replace(labels=labels)
+        dataset = load_dataset(str(data), name, reading)
+        tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
+        say("\n".join(dataset.describe()))
+    else:
+        dataset = own_dataset(run.workdir)
+    results = Evaluator(run.trainer, dataset).results(run.checkpoint, starting_weights(run.workdir))
     say(summarise(results))  # first, so that a read-only workdir still shows its scores
-    say(f"Wrote {directory.write_results(results, *tags)}")
+    say(f"Wrote {run.workdir.write_results(results, *tags)}")
     return results
 
 
-def _open(workdir: Workdir, step: int | None) -> tuple[Trainer, Checkpoint]:
-    record = workdir.record()
-    trainer = Trainer(record.config, record.inputs, record.data.images, Devices())
-    return trainer, restore(workdir, trainer.abstract_state(), step)
+def _checked(image: Any) -> Image.Image:
+    array = np.asarray(image)
+    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or array.size == 0:
+        raise UserError(
+            "The encoder takes uint8 RGB images: an array [images, height, width, 3], or a list "
+            f"of [height, width, 3]. One of these is {array.dtype} {list(array.shape)}."
+        )
+    return Image.fromarray(array)

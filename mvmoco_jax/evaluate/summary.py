@@ -5,18 +5,36 @@ from mvmoco_jax.evaluate.scores import Results
 _ROWS = {"knn_top1": "kNN top-1", "linear_top1": "linear top-1", "effective_rank": "effective rank"}
 
 
-def summarise(results: Results) -> str:
-    untrained = results["untrained"]
-    title = f"{results['data']}, step {results['step']}"
-    lines = [f"{title:<24}{'trained':>9}{'untrained':>11}{'gain':>8}"]
-    for key, name in _ROWS.items():
-        gain = results[key] - untrained[key]
-        lines.append(f"{name:<24}{results[key]:>9.1f}{untrained[key]:>11.1f}{gain:>+8.1f}")
+def baseline_name(results: Results) -> str:
+    return "at start" if results["pretrained"] else "untrained"
+
+
+def rows(results: Results) -> list[tuple[str, float, float]]:
+    """Each measure's name, its value, and its value for the weights that the run started from."""
+    measured = (key for key in _ROWS if results[key] is not None)
+    return [(_ROWS[key], results[key], results["untrained"][key]) for key in measured]
+
+
+def verdict(results: Results) -> str:
     if results["collapsed"]:
-        lines.append(
+        return (
             "Training collapsed: the network gives nearly the same output for every image. Raise "
             "method.momentum, lower optimizer.learning_rate, or use heads with batch norm."
         )
-    elif results["knn_top1"] <= untrained["knn_top1"]:
-        lines.append("By kNN, these features are no better than the untrained network's.")
-    return "\n".join(lines)
+    if results["knn_top1"] is None:
+        return "Without labels there are no scores. Judge by the nearest neighbours in the report."
+    gains = {name: trained - start for name, trained, start in rows(results)[:2]}
+    if results["pretrained"] and (worse := [name for name, gain in gains.items() if gain < 0]):
+        return f"The run ended below its starting weights: worse in {' and '.join(worse)}."
+    if not results["pretrained"] and gains[_ROWS["knn_top1"]] <= 0:
+        return "By kNN, these features are no better than the untrained network's."
+    return ""
+
+
+def summarise(results: Results) -> str:
+    title = f"{results['data']}, step {results['step']}"
+    width = max(24, len(title))
+    lines = [f"{title:<{width}}{'trained':>9}{baseline_name(results):>11}{'gain':>8}"]
+    for name, trained, start in rows(results):
+        lines.append(f"{name:<{width}}{trained:>9.1f}{start:>11.1f}{trained - start:>+8.1f}")
+    return "\n".join([*lines, verdict(results)]).rstrip()

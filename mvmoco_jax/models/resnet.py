@@ -51,6 +51,7 @@ class ResNet(nn.Module):
     stem: str = "imagenet"
     groups: int = 1  # of batch norm
     zero_last_scale: bool = False
+    frozen_statistics: bool = False  # batch norm uses its running ones in training too
     remat: bool = False  # keep only each block's input, and compute the rest again for gradients
     dtype: DTypeLike = jnp.float32
 
@@ -60,6 +61,7 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        train = train and (self.is_initializing() or not self.frozen_statistics)
         size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
         x = conv(images.astype(self.dtype), self.width, size, stride, "conv1")
         x = nn.relu(BatchNorm(self.groups, name="bn1")(x, train))

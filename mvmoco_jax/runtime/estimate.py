@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from mvmoco_jax.runtime.progress import duration, say
+from mvmoco_jax.terminal import duration, say
 
 _SLOW_STEP_SECONDS, _LONG_RUN_SECONDS = 2, 3600
 _EFFICIENCY = 0.5  # the share of a large matrix product's rate that a ResNet-18 step reaches

@@ -18,7 +18,7 @@ def default_workdir(name: str, base: ConfigDict, record: RunRecord) -> Workdir:
 
     Data counts by its fingerprint, so a run is found again after its data has moved.
     """
-    config = record.config
+    config = record.requested
     stem = f"{name}-{config.preset}"
     changes = {field: new for field, (_, new) in training_differences(base, config).items()}
     if (config.data.path, config.data.name) != (base.data.path, base.data.name):
@@ -37,7 +37,11 @@ def default_workdir(name: str, base: ConfigDict, record: RunRecord) -> Workdir:
 
 def _same_command(workdir: Workdir, config: ConfigDict) -> bool:
     try:
-        stored = workdir.record().config
+        stored = workdir.record().requested
     except UserError:
         return False
-    return stored.data == config.data and not training_differences(stored, config)
+    return (
+        stored.data.path == config.data.path
+        and stored.data.name == config.data.name
+        and not training_differences(stored, config)
+    )

@@ -4,8 +4,8 @@ import jax
 from ml_collections import ConfigDict
 
 from mvmoco_jax.core.state import State
-from mvmoco_jax.runtime.progress import say
 from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.terminal import say
 
 
 class Profiler:

@@ -6,19 +6,7 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-SECONDS_BETWEEN_LINES = 15
-
-
-def say(text: str) -> None:
-    """Prints above a live bar, and at once when the output is a file."""
-    print(text, flush=True)
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.0f} s"
+from mvmoco_jax.terminal import SECONDS_BETWEEN_LINES, duration, say
 
 
 class ProgressDisplay:
@@ -48,8 +36,9 @@ class ProgressDisplay:
         if self._bar.disable and (time.monotonic() >= self._next_line or step == self._total):
             say(f"step {step}/{self._total}  {status}")
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-        if "knn_top1" in row:
-            say(f"{epoch}  kNN {row['knn_top1']:.1f}%  effective rank {row['effective_rank']:.1f}")
+        if "effective_rank" in row:
+            knn = f"kNN {row['knn_top1']:.1f}%  " if "knn_top1" in row else ""
+            say(f"{epoch}  {knn}effective rank {row['effective_rank']:.1f}")
 
     def close(self) -> None:
         if not self._bar.disable:

@@ -8,6 +8,7 @@ from typing import Self
 from ml_collections import ConfigDict
 
 from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.defaults import AUTO
 from mvmoco_jax.config.fields import flatten, from_fields, training_differences
 from mvmoco_jax.errors import UserError
 
@@ -22,12 +23,19 @@ class DataRecord:
     fingerprint: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    value_range: tuple[float, float] | None = None  # of images with more than 8 bits
 
 
 @dataclass(frozen=True)
 class RunRecord:
     config: ConfigDict
     data: DataRecord
+    chosen: tuple[str, ...] = ()  # the fields that were "auto"
+
+    @property
+    def requested(self) -> ConfigDict:
+        """The config as it was given."""
+        return from_fields(flatten(self.config) | dict.fromkeys(self.chosen, AUTO))
 
     @property
     def inputs(self) -> InputFormat:
@@ -52,6 +60,7 @@ class RunRecord:
         stored = {
             "format_version": FORMAT_VERSION,
             "config": self.config.to_dict(),
+            "chosen": self.chosen,
             "data": asdict(self.data),
             "versions": {library.name: library.version for library in installed if library},
         }
@@ -66,8 +75,10 @@ class RunRecord:
                     f"{origin} has format {stored['format_version']}, and this mvmoco reads "
                     f"format {FORMAT_VERSION}. Upgrade mvmoco."
                 )
-            data = stored["data"] | {key: tuple(stored["data"][key]) for key in ("mean", "std")}
-            return cls(from_fields(flatten(stored["config"])), DataRecord(**data))
+            data = stored["data"]
+            data |= {name: tuple(value) for name, value in data.items() if type(value) is list}
+            config = from_fields(flatten(stored["config"]))
+            return cls(config, DataRecord(**data), tuple(stored["chosen"]))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{origin} is damaged, or was not written by mvmoco. Choose another workdir."

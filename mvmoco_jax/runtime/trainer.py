@@ -11,6 +11,7 @@ from mvmoco_jax.config.build import build_method, build_recipes
 from mvmoco_jax.core.randomness import Stream, stream_key
 from mvmoco_jax.core.state import State, initial_state
 from mvmoco_jax.core.step import repeat, train_step
+from mvmoco_jax.models.weights import Weights
 from mvmoco_jax.runtime.compile_cache import keep_compiled_programs
 from mvmoco_jax.runtime.devices import Devices
 
@@ -26,20 +27,22 @@ class Trainer:
         self.total_steps: int = config.epochs * self.steps_per_epoch
         self.method = build_method(config, self.steps_per_epoch, self.precision)
         self.step_key = jax.device_put(stream_key(config.seed, Stream.STEP), devices.replicated)
-        step = partial(train_step, self.method, build_recipes(config), inputs, devices.shard)
+        self.recipes = build_recipes(config)
+        step = partial(train_step, self.method, self.recipes, inputs, devices.shard)
         self.steps = devices.jit(partial(repeat, step), donate_argnums=0)
         self._initial_key = stream_key(config.seed, Stream.INITIAL_STATE)
         self._initialise = devices.jit(
             partial(initial_state, self.method, batch_size=config.batch_size), once=True
         )
 
-    def initial_state(self) -> State:
-        state: State = self._initialise(self._initial_key)
+    def initial_state(self, start: Weights | None = None) -> State:
+        backbone = start and start.variables(like=self.abstract_state().backbone)
+        state: State = self._initialise(self._initial_key, backbone)
         return state
 
     def abstract_state(self) -> Any:
         """The state's shapes with today's sharding, to restore a checkpoint into."""
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.devices.replicated),
-            self._initialise.eval_shape(self._initial_key),
+            self._initialise.eval_shape(self._initial_key, None),
         )

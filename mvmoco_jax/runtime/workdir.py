@@ -2,15 +2,16 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import filelock
 from etils import epath
 
 from mvmoco_jax.errors import UserError
+from mvmoco_jax.files import whole
 from mvmoco_jax.runtime.record import RunRecord
 
 PathLike = str | os.PathLike[str]
@@ -24,6 +25,7 @@ class Workdir:
         self.path = epath.Path(path).expanduser().resolve()
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
+        self.start = self.path / "start.safetensors"
         self._record = self.path / "config.json"
         self._metrics = self.path / "metrics.jsonl"
 
@@ -40,8 +42,11 @@ class Workdir:
         return RunRecord.from_json(self._record.read_bytes(), str(self._record))
 
     @contextmanager
-    def claim(self, record: RunRecord) -> Iterator[None]:
-        """Holds the directory for this run. One that belongs to another is left untouched."""
+    def claim(self, record: RunRecord) -> Iterator[RunRecord]:
+        """Holds the directory for this run. One that belongs to another is left untouched.
+
+        Gives the record to go on with, in which what was measured at the run's start stands.
+        """
         self._refuse_if_foreign(record)
         self.path.mkdir(parents=True, exist_ok=True)
         # The system drops this lock when its holder dies.
@@ -54,8 +59,10 @@ class Workdir:
             ) from None
         try:
             self._refuse_if_foreign(record)  # one may have come and gone since the first look
+            if self.holds_run():
+                record = replace(self.record(), config=record.config)
             _write_whole(self._record, record.to_json())
-            yield
+            yield record
         finally:
             lock.release()
 
@@ -76,16 +83,16 @@ class Workdir:
                     "Choose another --workdir."
                 )
 
+    def metrics(self) -> list[dict[str, float]]:
+        rows = []
+        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
+            with suppress(ValueError):  # a line that a kill tore, or that is being written
+                rows.append(json.loads(line))
+        return rows
+
     def rewind_metrics(self, step: int) -> None:
         """Drops what was logged after `step`, which a resumed run logs again."""
-        text = self._metrics.read_bytes() if self._metrics.exists() else b""
-        kept = []
-        for line in text.splitlines():
-            try:
-                if json.loads(line)["step"] <= step:
-                    kept.append(line.decode() + "\n")
-            except ValueError:
-                continue  # a line that a kill tore
+        kept = (json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step)
         _write_whole(self._metrics, "".join(kept))
 
     def append_metrics(self, row: Mapping[str, float]) -> None:
@@ -98,12 +105,27 @@ class Workdir:
         _write_whole(path, json.dumps(results, indent=2) + "\n")
         return path
 
+    def results(self) -> dict[str, Any]:
+        return self._read("results.json")
+
+    def skipped(self) -> dict[str, str]:
+        return self._read("skipped.json")
+
+    def note_skipped(self, causes: Mapping[str, str]) -> None:
+        if causes:
+            listed = json.dumps(self.skipped() | dict(causes), indent=2)
+            _write_whole(self.path / "skipped.json", listed + "\n")
+
+    def keep_start(self, content: bytes) -> None:
+        with whole(self.start) as draft:
+            draft.write_bytes(content)
+
+    def _read(self, name: str) -> dict[str, Any]:
+        return (
+            dict(json.loads((self.path / name).read_bytes())) if (self.path / name).exists() else {}
+        )
+
 
 def _write_whole(path: epath.Path, text: str) -> None:
-    """Whenever the process dies, a reader finds the old file or the new one."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
+    with whole(path) as draft:
         draft.write_text(text)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

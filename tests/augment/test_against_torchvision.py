@@ -11,7 +11,7 @@ from scipy.stats import ks_2samp
 
 from mvmoco_jax.augment import colour, geometry
 from mvmoco_jax.augment.blur import blur
-from mvmoco_jax.augment.recipes import InputFormat, Recipe, draw_view
+from mvmoco_jax.augment.recipes import InputFormat, Recipe, Source, draw_view
 from tests.support import from_torch_extra
 
 torch = from_torch_extra("torch")
@@ -74,6 +74,7 @@ def test_boxes(height, width, area):
 
 def test_flip(image):
     assert_close(geometry.flip(image), F.hflip(torch.tensor(image)))
+    assert_close(geometry.flip_vertical(image), F.vflip(torch.tensor(image)))
 
 
 def test_grey(image):
@@ -126,7 +127,9 @@ def test_blur_sigma_is_pillows_radius_at_224_and_scales_with_the_view():
     pixels = blocks.repeat(8, axis=0).repeat(8, axis=1)
     whole = {"crop_area": (1, 1), "crop_aspect": (1, 1), "flip": 0, "jitter": 0, "grey": 0}
     recipe = Recipe(**whole, blur=1, blur_sigma=(4, 4))
-    ours = draw_view(KEYS[0], pixels[None], recipe, InputFormat(112, (0,) * 3, (1 / 255,) * 3))[0]
+    ours = draw_view(
+        KEYS[0], Source(pixels[None], None), recipe, InputFormat(112, (0,) * 3, (1 / 255,) * 3)
+    )[0]
     theirs = np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(2)))
     assert np.abs(ours - theirs)[8:-8, 8:-8].mean() < 1  # of 255; Pillow approximates with boxes
 
@@ -139,7 +142,8 @@ def test_whole_recipe_draws_the_same_views(grey_first):
     inputs = InputFormat(16, (0.5, 0.4, 0.3), (0.2, 0.3, 0.4))
     recipe = Recipe(grey_first=grey_first, blur=0.5, blur_sigma=(7, 28), solarize=0.2)
     batch = np.broadcast_to(pixels, (1500, *pixels.shape))
-    ours = jax.jit(draw_view, static_argnums=(2, 3))(KEYS[0], batch, recipe, inputs)
+    source = Source(batch, np.full((1500, 2), 32))
+    ours = jax.jit(draw_view, static_argnums=(2, 3))(KEYS[0], source, recipe, inputs)
 
     recolouring = [
         transforms.RandomApply([transforms.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),

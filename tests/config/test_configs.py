@@ -4,16 +4,18 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mvmoco_jax import UserError, load_config
-from mvmoco_jax.config import paper_config
+from mvmoco_jax.config import automatic, paper_config
 from mvmoco_jax.config.build import build_method
 from mvmoco_jax.config.defaults import defaults
 from mvmoco_jax.config.fields import flatten, from_fields
 from mvmoco_jax.config.files import SHIPPED
 from mvmoco_jax.config.presets import PRESETS
-from mvmoco_jax.config.validation import validate
-from tests.support import ROOT
+from mvmoco_jax.config.validation import validate, validate_size
+from tests.support import ROOT, configured
 
 NAMES = sorted(path.stem for path in SHIPPED.glob("*.py"))
 
@@ -48,11 +50,37 @@ def test_presets_have_their_papers_values(preset, shape, queue, scale, temperatu
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset):
-    config = load_config(f"{name}:{preset}")
+    config = automatic.before_data(load_config(f"{name}:{preset}"), None)
+    config = automatic.with_data(config, 50_000, 32, lambda _: True)
     validate(config, devices=8)
     shipped, paper = (build_method(c, 1, "float32") for c in (config, paper_config(preset)))
     assert structure(shipped) == structure(paper)
     assert (shipped.queue_size is None) == (paper.queue_size is None)
+
+
+@pytest.mark.parametrize(
+    ("images", "side", "expected"),
+    [
+        (180, 3000, (16, 2, 32, 0.95, 128, "imagenet")),
+        (10_000, 32, (128, 4, 2048, 0.9897, 32, "cifar")),
+        (1_000_000, 100, (512, 16, 65536, 0.999, 96, "imagenet")),
+    ],
+)
+def test_the_folder_config_follows_the_set(images, side, expected):
+    config = automatic.before_data(load_config("folder"), None)
+    config = automatic.with_data(config, images, side, lambda _: False)
+    validate(config, devices=8)
+    sizes = config.batch_size, config.model.bn_groups, config.method.queue_size
+    assert (*sizes, config.method.momentum, config.data.image_size, config.model.stem) == expected
+    assert "auto" not in (config.epochs, config.data.loader, config.data.stored_size)
+
+
+@given(images=st.integers(4, 10**7), batch=st.sampled_from(["auto", 4]), side=st.integers(1, 5000))
+def test_whatever_is_chosen_is_valid(images, batch, side):
+    config = automatic.before_data(configured("folder", {"batch_size": batch}), None)
+    config = automatic.with_data(config, images, side, lambda _: True)
+    validate(config, devices=1)
+    validate_size(config, images)
 
 
 def test_the_manual_lists_every_field():

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.augment.recipes import InputFormat, Source
 from mvmoco_jax.config.build import build_method, build_recipes
 from mvmoco_jax.config.presets import PRESETS
-from mvmoco_jax.core.step import Epoch, draw
+from mvmoco_jax.core.feeds import Epoch
+from mvmoco_jax.core.step import draw
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.trainer import Trainer
 from tests.support import TINY, configured
@@ -20,12 +21,13 @@ pytestmark = pytest.mark.usefixtures("quick_compile")
 
 INPUTS = InputFormat(16, (0.0,) * 3, (1.0,) * 3)
 IMAGES = np.random.default_rng(0).integers(0, 256, (64, 16, 16, 3), np.uint8)
+SIZES = np.full((64, 2), 16)
 
 
 def trainer_and_epoch(spec, fields):
     config = configured(spec, fields)
     batches = np.arange(config.batch_size, dtype=np.int32)[None] % len(IMAGES)
-    return Trainer(config, INPUTS, 1000, Devices()), Epoch(IMAGES, batches)
+    return Trainer(config, INPUTS, 1000, Devices()), Epoch(IMAGES, SIZES, batches)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -92,7 +94,8 @@ def test_star_targets_share_their_weights():
 def drawn(fields):
     config = configured("small", TINY | fields)
     method = build_method(config, 1, "float32")
-    return jax.jit(partial(draw, method, build_recipes(config), INPUTS))(jax.random.key(0), IMAGES)
+    views = jax.jit(partial(draw, method, build_recipes(config), INPUTS))
+    return views(jax.random.key(0), [Source(IMAGES, SIZES)] * 3)
 
 
 def test_each_view_and_each_target_call_is_drawn_afresh():
@@ -108,3 +111,17 @@ def test_each_view_follows_its_own_recipe():
     views, _ = drawn(nothing | changes)
     for view, expected in zip(views, [IMAGES, IMAGES[:, :, ::-1], IMAGES], strict=True):
         np.testing.assert_allclose(view, expected / 255, atol=1e-6)
+
+
+def test_the_microscopes_recipe_turns_every_way_and_keeps_the_hue():
+    whole = {"augment.crop_area": (1, 1), "augment.crop_aspect": (1, 1)}
+    views, _ = drawn(whole | {"augment.recipe": "microscope", "augment.jitter": 0})
+    turns = [np.rot90(side, k, (1, 2)) for side in (IMAGES, IMAGES[:, ::-1]) for k in range(4)]
+    matches = np.array([[abs(v - t / 255).max((1, 2, 3)) < 1e-5 for t in turns] for v in views])
+    assert (matches.sum(axis=1) == 1).all()
+    assert matches.sum(axis=(0, 2)).min() >= 12  # of 24 expected
+
+    recipe = build_recipes(configured("small", {"augment.recipe": "microscope"}))[0]
+    assert (recipe.jitter_strengths[2:], recipe.grey) == ((0, 0), 0)
+    fields = {"augment.recipe": "microscope", "augment.grey": 0.2}
+    assert build_recipes(configured("small", fields))[0].grey == 0.2

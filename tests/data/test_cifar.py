@@ -1,3 +1,5 @@
+import os
+import pickle
 import shutil
 import tarfile
 from pathlib import Path
@@ -21,7 +23,7 @@ def load(path, name="cifar10"):
 )
 def test_real_subsets(folder, classes, train, test):
     dataset = load(shared(f"data/{folder}"))
-    assert dataset.train.images.shape == (train, 32, 32, 3)
+    assert dataset.train.images.array.shape == (train, 32, 32, 3)
     assert np.bincount(dataset.train.labels).tolist() == [train // classes] * classes
     assert np.bincount(dataset.test.labels).tolist() == [test // classes] * classes
 
@@ -39,7 +41,7 @@ def test_a_record_is_labels_then_planes_of_rows(tmp_path):
     (folder / "test.bin").write_bytes(record)
     images, labels = load(folder).test
     assert labels.tolist() == [99]
-    assert np.argwhere(images).tolist() == [[0, 5, 9, 1]]
+    assert np.argwhere(images.array).tolist() == [[0, 5, 9, 1]]
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -63,6 +65,45 @@ def test_the_name_chooses_only_between_two_sets_in_one_folder(tmp_path):
     assert load(ten, "cifar100").name == "CIFAR-10"
     with pytest.raises(UserError, match="both"):
         load(tmp_path, "digits")
+
+
+@pytest.mark.parametrize(("name", "protocol"), [("cifar10", 2), ("cifar10", 5), ("cifar100", 4)])
+def test_the_python_layout_gives_the_same_data(tmp_path, name, protocol):
+    binary, layout = write_cifar(tmp_path / "binary", name), LAYOUTS[name]
+    folder = tmp_path / "torchvision" / layout.python_folder
+    folder.mkdir(parents=True)
+    for file in layout.files:
+        records = np.fromfile(binary / file, np.uint8).reshape(-1, layout.label_bytes + 3072)
+        labels = b"labels" if name == "cifar10" else b"fine_labels"
+        batch = {b"data": records[:, -3072:].copy(), labels: records[:, -3073].tolist()}
+        (folder / file.removesuffix(".bin")).write_bytes(pickle.dumps(batch, protocol))
+    assert load(folder.parent).fingerprint == load(binary).fingerprint
+
+
+def test_python_2s_pickles_are_read(tmp_path):
+    """The official files hold their keys and pixels as Python 2's `str`."""
+    pixels = bytes(range(256)) * 12
+    unset = b"J\xff\xff\xff\xff" * 2
+    dtype = b"cnumpy\ndtype\n(U\x02u1K\x00K\x01tR(K\x03U\x01|NNN" + unset + b"K\x00tb"
+    empty = b"cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R"
+    array = empty + b"(K\x01K\x01M\x00\x0c\x86" + dtype + b"\x89T\x00\x0c\0\0" + pixels + b"tb"
+    batch = b"\x80\x02}(U\x04data" + array + b"U\x0bfine_labels]K\x07au."
+    for file in ("train", "test"):
+        (tmp_path / file).write_bytes(batch)
+    images, labels = load(tmp_path).train
+    assert (images.array.transpose(0, 3, 1, 2).tobytes(), labels.tolist()) == (pixels, [7])
+
+
+def test_a_pickles_code_is_not_run(tmp_path):
+    class Maker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    for file in ("train", "test"):
+        (tmp_path / file).write_bytes(pickle.dumps({b"data": Maker(), b"labels": [0]}))
+    with pytest.raises(UserError, match="no batch of CIFAR-100"):
+        load(tmp_path)
+    assert not (tmp_path / "made").exists()
 
 
 def rewrite(change):
@@ -100,5 +141,5 @@ def test_a_damaged_archive_is_named(tmp_path, change):
 
 
 def test_a_folder_of_something_else_says_what_is_wanted(tmp_path):
-    with pytest.raises(UserError, match=r"no CIFAR.*cifar-10-binary\.tar\.gz"):
+    with pytest.raises(UserError, match=r"no images, and no CIFAR.*JPEG"):
         load(tmp_path)

@@ -64,7 +64,7 @@ def test_without_a_network_following_the_message_works(served, cached, stop_serv
     with pytest.raises(UserError, match="there now has the wrong checksum"):
         load_dataset("", "cifar100")
     cached.write_bytes(served.read_bytes())
-    assert load_dataset("", "cifar100").classes == 100
+    assert len(load_dataset("", "cifar100").classes) == 100
 
 
 @pytest.mark.usefixtures("stop_server")

@@ -1,18 +1,20 @@
 import numpy as np
 
+from mvmoco_jax.data.dataset import Pictures
 from mvmoco_jax.data.resident import ResidentLoader
 from mvmoco_jax.runtime.devices import Devices
 
 
 def loader(seed):
-    return ResidentLoader(np.zeros((43, 2, 2, 3), np.uint8), 8, seed, Devices().replicated)
+    pictures = Pictures.of(np.zeros((43, 2, 2, 3), np.uint8), "train")
+    return ResidentLoader(pictures, 8, seed, 1, Devices().replicated)
 
 
 def test_order_depends_only_on_the_seed_and_the_epoch():
     walked = loader(seed=0)
-    orders = [walked.epoch_at(step).batches.tolist() for step in range(11)]
+    orders = [walked.feed(step).batches.tolist() for step in range(11)]
     assert orders[0] == orders[4] != orders[5] == orders[9] != orders[10]
-    assert loader(seed=0).epoch_at(7).batches.tolist() == orders[7]
-    assert loader(seed=1).epoch_at(7).batches.tolist() != orders[7]
+    assert loader(seed=0).feed(7).batches.tolist() == orders[7]
+    assert loader(seed=1).feed(7).batches.tolist() != orders[7]
     assert all(len(np.unique(order)) == 40 for order in orders)
     assert len(np.unique(orders)) == 43  # no image is always among those left out

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
+from mvmoco_jax.prepare import prepare
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.trainer import Trainer
-from mvmoco_jax.train import prepare
 from tests.support import TINY, configured
 
 
@@ -18,16 +18,16 @@ def test_effective_rank_counts_equal_directions(rank):
 
 
 def test_a_dead_head_is_a_collapse_whatever_the_features_rank():
-    record, digits = prepare(configured("quickstart", TINY))
+    record, digits, _ = prepare(configured("quickstart", TINY))
     trainer = Trainer(record.config, record.inputs, record.data.images, Devices())
     state = trainer.initial_state()
-    assert not has_collapsed(output_spread(trainer, state, digits.train.images), 20, 20)
+    assert not has_collapsed(output_spread(trainer, state, digits.train), 20, 20)
     for head in ("projector", "predictor"):
         dead = state.params | {head: jax.tree.map(lambda x: x * 1e-6, state.params[head])}
         dead[head]["fc1"]["bias"] = state.params[head]["fc1"]["bias"]
         if head == "projector":
             dead[head]["bn1"]["bias"] += 1
-        spread = output_spread(trainer, state._replace(params=dead), digits.train.images)
+        spread = output_spread(trainer, state._replace(params=dead), digits.train)
         assert has_collapsed(spread, 20, 20)
 
 

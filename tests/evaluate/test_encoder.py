@@ -13,6 +13,6 @@ F = from_torch_extra("torchvision.transforms.functional")
     [((512, 768), 224, 256), ((96, 64), 32, 32), ((8, 8), 16, 16), ((224, 224), 224, 224)],
 )
 def test_fit_is_torchvisions_resize_and_centre_crop(shape, size, shorter_side):
-    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
-    expected = F.center_crop(F.resize(Image.fromarray(image), shorter_side), size)
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
+    expected = F.center_crop(F.resize(image, shorter_side), size)
     np.testing.assert_allclose(fit(image, size).astype(int), np.asarray(expected), atol=1)

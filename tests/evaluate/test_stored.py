@@ -25,7 +25,7 @@ def point_at(workdir, data):
 
 def test_the_encoder_is_the_one_that_was_scored(encoder, finished, tmp_path):
     data = load_dataset(str(write_cifar(tmp_path)), "cifar10")
-    train, test = encoder(data.train.images), encoder(data.test.images)
+    train, test = encoder(data.train.images.array), encoder(data.test.images.array)
     knn = KNeighborsClassifier(6, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.1))
     top1 = 100 * knn.fit(train, data.train.labels).score(test, data.test.labels)
     assert top1 == pytest.approx(results(finished[0])["knn_top1"], abs=0.01)

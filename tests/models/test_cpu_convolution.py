@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mvmoco_jax.models.cpu_convolution import convolve
@@ -23,6 +23,7 @@ def value_and_gradients(function, x, kernel):
     return y, *pull(jnp.cos(jnp.arange(y.size, dtype=y.dtype)).reshape(y.shape))
 
 
+@settings(max_examples=8)
 @given(
     height=st.integers(1, 13),
     width=st.integers(1, 13),

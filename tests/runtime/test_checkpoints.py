@@ -5,16 +5,16 @@ import jax.numpy as jnp
 import pytest
 
 from mvmoco_jax import UserError
+from mvmoco_jax.prepare import prepare
 from mvmoco_jax.runtime.checkpoints import CheckpointWriter, restore, saved_steps
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.trainer import Trainer
 from mvmoco_jax.runtime.workdir import Workdir
-from mvmoco_jax.train import prepare
 from tests.support import TINY, configured, metrics
 
 
 def trainer_for(preset, fields):
-    record, _ = prepare(configured(f"quickstart:{preset}", TINY | fields))
+    record = prepare(configured(f"quickstart:{preset}", TINY | fields)).record
     return Trainer(record.config, record.inputs, record.data.images, Devices())
 
 

@@ -1,0 +1,96 @@
+"""A training set that streams through Grain: the host decodes and crops, the device colours."""
+
+from collections.abc import Sequence
+from time import perf_counter
+
+import jax
+import numpy as np
+from jax.sharding import Sharding
+from PIL import Image
+
+from mvmoco_jax.augment.geometry import TRIES, box_from
+from mvmoco_jax.augment.recipes import Recipe
+from mvmoco_jax.core.feeds import Crops
+from mvmoco_jax.data.dataset import Pictures, Pixels
+from mvmoco_jax.terminal import say
+
+_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+_STEPS_TO_JUDGE, _TOO_MUCH_WAITING = 20, 0.25
+
+
+def crop_views(
+    image: Image.Image, recipes: Sequence[Recipe], size: int, random: np.random.Generator
+) -> Pixels:
+    """A crop of the whole picture for each recipe, as the device would draw it."""
+    views = []
+    for recipe, uniform in zip(recipes, random.random((len(recipes), TRIES + 1, 2)), strict=True):
+        box = box_from(uniform, image.height, image.width, recipe.crop_area, recipe.crop_aspect)
+        top, left, height, width = map(int, box)
+        # Resizing with a box would let pixels outside it leak in.
+        crop = image.crop((left, top, left + width, top + height))
+        views.append(np.asarray(crop.resize((size, size), _FILTERS[recipe.interpolation])))
+    return np.stack(views)
+
+
+class StreamingLoader:
+    """Each batch depends only on the seed and its step, so a run resumes without loader state."""
+
+    steps_at_once = 1
+
+    def __init__(
+        self,
+        pictures: Pictures,
+        batch_size: int,
+        seed: int,
+        workers: int,
+        split: Sharding,
+        recipes: Sequence[Recipe],
+        size: int,
+        steps: range,
+    ) -> None:
+        import grain  # slow to import
+
+        count = len(pictures)
+        order = grain.MapDataset.range(count).shuffle(seed).repeat()  # a new order each epoch
+        per_epoch = count - count % batch_size
+
+        def example(position: int) -> Crops:
+            epoch, place = divmod(position, per_epoch)
+            index, random = order[epoch * count + place], np.random.default_rng([seed, position])
+            return Crops(crop_views(pictures[index], recipes, size, random), np.int32(index))
+
+        positions = grain.MapDataset.range(steps.start * batch_size, steps.stop * batch_size)
+        threads = grain.ReadOptions(workers, prefetch_buffer_size=batch_size)
+        batches = positions.map(example).to_iter_dataset(threads).batch(batch_size)
+        ahead = grain.experimental.ThreadPrefetchIterDataset(batches, prefetch_buffer_size=2)
+        self._batches = iter(ahead)
+        self._split, self._workers, self._step = split, workers, steps.start - 1
+        self._waits: list[tuple[float, float]] | None = []  # when each began, and its length
+
+    def feed(self, step: int) -> Crops:
+        """The batch for a state with `step` updates behind it. Steps must come in order."""
+        if step != self._step:
+            began = perf_counter()
+            self._step, self._batch = step, next(self._batches)
+            self._note_wait(began)
+        batch: Crops = jax.device_put(self._batch, self._split)
+        return batch
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def _note_wait(self, began: float) -> None:
+        if self._waits is None:
+            return
+        now = perf_counter()
+        self._waits.append((began, now - began))
+        if len(self._waits) > _STEPS_TO_JUDGE:
+            _, *waits = self._waits  # the first has nothing read ahead
+            share = sum(length for _, length in waits) / (now - waits[0][0])
+            self._waits = [] if share < _TOO_MUCH_WAITING else None
+            if self._waits is None:
+                say(
+                    f"The loader is the limit: {share:.0%} of the time goes to waiting for its "
+                    f"{self._workers} workers. Use more cores, a faster disk, or a lower "
+                    "data.stored_size."
+                )

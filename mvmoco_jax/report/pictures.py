@@ -1,0 +1,42 @@
+"""The page's pictures, as data URLs."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from mvmoco_jax.data.dataset import Pixels
+
+PALETTE = (
+    "#4269d0", "#e08a00", "#e0503c", "#2a9d8f", "#3ca951",
+    "#e377b0", "#a463f2", "#5aa9e6", "#9c6b4e", "#777777",
+)  # fmt: skip
+
+Curve = tuple[Sequence[float], Sequence[float]]
+
+
+def _url(kind: str, content: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def image_url(pixels: Pixels) -> str:
+    content = io.BytesIO()
+    Image.fromarray(np.asarray(pixels)).save(content, "JPEG", quality=90, subsampling=0)
+    return _url("jpeg", content)
+
+
+def chart_url(curves: Mapping[int, Curve]) -> str:
+    """Curves by their run's number. The page names them, so no user's text is drawn."""
+    from matplotlib.figure import Figure  # slow to import
+
+    figure, content = Figure(figsize=(3.6, 2.3), layout="constrained"), io.BytesIO()
+    axes = figure.add_subplot(xlabel="epoch")
+    for run, (epochs, values) in curves.items():
+        marker = "o" if len(epochs) < 25 else ""
+        axes.plot(epochs, values, color=PALETTE[run % len(PALETTE)], marker=marker, ms=3, lw=1.4)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    figure.savefig(content, format="png", dpi=160)
+    return _url("png", content)

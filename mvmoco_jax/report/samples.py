@@ -1,0 +1,95 @@
+"""What the network sees of sample images, and where it puts them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mvmoco_jax.augment.recipes import Source, draw_view
+from mvmoco_jax.config.build import build_recipes
+from mvmoco_jax.core.losses import normalise
+from mvmoco_jax.core.queries import divide
+from mvmoco_jax.data.dataset import Dataset, Split
+from mvmoco_jax.data.streaming import crop_views
+from mvmoco_jax.evaluate.encoder import fit
+from mvmoco_jax.evaluate.stored import StoredRun
+from mvmoco_jax.report.pictures import PALETTE, image_url
+from mvmoco_jax.runtime.record import RunRecord
+
+_AUGMENTED, _QUERIES, _NEIGHBOURS = 4, 8, 9
+_SEARCHED, _MAPPED, _THUMBNAIL = 2000, 400, 96
+
+
+class Thumbnail(NamedTuple):
+    url: str
+    name: str
+    label: str
+    colour: str
+
+
+def _thumbnail(dataset: Dataset, split: Split, index: int, side: int = _THUMBNAIL) -> Thumbnail:
+    pictures, label, colour = split.images, "", "transparent"
+    if split.labels is not None:
+        label, colour = dataset.classes[split.labels[index]], _colour(dataset, split.labels[index])
+    image = pictures[index]
+    url = image_url(fit(image, min(side, *image.size)))
+    return Thumbnail(url, pictures.name(int(pictures.ids[index])), label, colour)
+
+
+def _colour(dataset: Dataset, label: int) -> str:
+    many = len(dataset.classes) > len(PALETTE)
+    return f"hsl({label * 137.5 % 360:.0f} 65% 50%)" if many else PALETTE[label]
+
+
+def views(record: RunRecord, dataset: Dataset) -> list[dict[str, Any]]:
+    """For a few images, a draw of every view, and the patches of the first."""
+    split, recipes = dataset.train.sample(_AUGMENTED), build_recipes(record.config)
+    inputs, grid = record.inputs._replace(mean=(0,) * 3, std=(1,) * 3), record.config.method.grid
+    count, random = len(split.images), np.random.default_rng(0)
+    crops = np.stack(
+        [crop_views(split.images[i], recipes, inputs.size, random) for i in range(count)]
+    )
+    draw = jax.jit(draw_view, static_argnums=(2, 3))
+    drawn = [
+        draw(jax.random.key(i), Source(crops[:, i], None), recipe, inputs)
+        for i, recipe in enumerate(recipes)
+    ]
+    patches = divide(drawn[0], grid).reshape(count, grid**2, inputs.size // grid, -1, 3)
+
+    def url(view: jax.Array) -> str:
+        return image_url(np.round(255 * np.asarray(view)).clip(0, 255).astype(np.uint8))
+
+    return [
+        {
+            "image": _thumbnail(dataset, split, i),
+            "views": [url(view[i]) for view in drawn],
+            "patches": list(map(url, patches[i])) if grid > 1 else [],
+        }
+        for i in range(count)
+    ]
+
+
+def embeddings(run: StoredRun, dataset: Dataset) -> dict[str, Any]:
+    """Nearest neighbours among a sample of the training images, and a t-SNE map of some."""
+    from sklearn.manifold import TSNE  # slow to import
+
+    split, random = dataset.train.sample(_SEARCHED), np.random.RandomState(0)
+    features = np.asarray(normalise(jax.numpy.asarray(run.encoder(run.state, split.images))))
+    count, neighbours = len(features), []
+    for query in random.permutation(count)[:_QUERIES]:
+        nearest = [i for i in np.argsort(-features @ features[query]) if i != query][:_NEIGHBOURS]
+        neighbours.append([_thumbnail(dataset, split, i) for i in (query, *nearest)])
+
+    # A random start, because t-SNE's usual one divides by zero on collapsed features.
+    tsne = TSNE(perplexity=min(30, count / 3), init="random", random_state=0)
+    places = tsne.fit_transform(features)
+    places = 100 * (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
+    mapped = random.permutation(count)[:_MAPPED]
+    shown = [] if split.labels is None else np.unique(split.labels[mapped])[:40].tolist()
+    return {
+        "step": int(run.state.step),
+        "searched": count,
+        "neighbours": neighbours,
+        "map": [(*places[i], _thumbnail(dataset, split, i, side=48)) for i in mapped],
+        "legend": [(dataset.classes[label], _colour(dataset, label)) for label in shown],
+    }

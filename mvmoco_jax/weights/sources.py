@@ -1,0 +1,71 @@
+"""What `model.weights` names: a file, an earlier run's workdir, or a model on Hugging Face."""
+
+import json
+import re
+from pathlib import Path
+
+from mvmoco_jax.errors import UserError
+from mvmoco_jax.models.weights import Weights
+from mvmoco_jax.runtime.checkpoints import restore
+from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.runtime.trainer import Trainer
+from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.weights.files import read_weights
+
+_HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
+_FILE_ENDINGS = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
+
+
+def _on_hub(name: str) -> bool:
+    """A mistyped path must not be sent there."""
+    local = name.lower().endswith(_FILE_ENDINGS) or Path(name).parent.exists()
+    return bool(_HUB_NAME.fullmatch(name)) and not local
+
+
+def absolute_name(name: str) -> str:
+    return name if not name or _on_hub(name) else str(Path(name).expanduser().absolute())
+
+
+def load_weights(name: str) -> Weights:
+    if _on_hub(name):
+        return read_weights(_download(name))
+    if Path(name).is_dir():
+        return weights_of_run(Workdir(name))
+    if not Path(name).exists():
+        raise UserError(
+            f"model.weights: {name} does not exist. Give a file, a workdir, or a name on "
+            "Hugging Face such as timm/resnet18.a1_in1k."
+        )
+    return read_weights(Path(name))
+
+
+def weights_of_run(workdir: Workdir, step: int | None = None) -> Weights:
+    record = workdir.record()
+    trainer = Trainer(record.config, record.inputs, record.data.images, Devices())
+    state = restore(workdir, trainer.abstract_state(), step).state
+    return Weights.of(state.backbone, record.data.mean, record.data.std)
+
+
+def starting_weights(workdir: Workdir) -> Weights | None:
+    """The run's own copy of those that it started from."""
+    if not workdir.record().config.model.weights:
+        return None
+    if not workdir.start.exists():
+        raise UserError(f"{workdir} has lost {workdir.start.name}. Train again to put it back.")
+    return read_weights(Path(workdir.start))
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download  # slow to import
+
+    try:
+        config = json.loads(Path(hf_hub_download(name, "config.json")).read_bytes())
+        # Variants such as resnetblur50 have a ResNet's tensors, and compute something else.
+        if re.fullmatch(r"resnet\d+", config.get("architecture", "")):
+            return Path(hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # the hub's errors have no common type
+        raise UserError(
+            f"model.weights: {name} is no file here, and Hugging Face did not deliver it "
+            f"({type(error).__name__}). Check the name and the network, or give a file."
+        ) from error
+    raise UserError(f"model.weights: {name} is no plain timm ResNet, as timm/resnet18.a1_in1k is.")

@@ -1,0 +1,80 @@
+"""TensorFlow Datasets, on scikit-learn's digits as TFDS itself prepares them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core.utils import gcs_utils
+
+from mvmoco_jax import UserError
+from mvmoco_jax.data.digits import load_digits
+from mvmoco_jax.data.sources import absolute, load_dataset
+
+gcs_utils._is_gcs_disabled = True
+DIGITS = load_digits()
+
+
+class RealDigits(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        image, label = (
+            tfds.features.Image(shape=(16, 16, 3)),
+            tfds.features.ClassLabel(num_classes=10),
+        )
+        features = tfds.features.FeaturesDict({"image": image, "label": label})
+        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
+
+    def _split_generators(self, _):
+        splits = {"train": DIGITS.train, "test": DIGITS.test}
+        return {name: self._generate_examples(split) for name, split in splits.items()}
+
+    def _generate_examples(self, split):
+        for i in range(100):
+            yield i, {"image": split.images[i], "label": split.labels[i]}
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tfds") / "my data"
+    RealDigits(data_dir=folder, file_format="array_record").download_and_prepare()
+    return folder
+
+
+def load(query):
+    return load_dataset(absolute(f"tfds://real_digits?{query}"), "")
+
+
+def test_pixels_and_labels_are_those_that_went_in(prepared):
+    dataset = load(f"data_dir={prepared}")
+    for ours, theirs in [(dataset.train, DIGITS.train), (dataset.test, DIGITS.test)]:
+        np.testing.assert_array_equal(
+            [ours.images[i] for i in range(100)], theirs.images.array[:100]
+        )
+        np.testing.assert_array_equal(ours.labels, theirs.labels[:100])
+
+
+def test_splits_can_be_chosen(prepared, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(prepared))
+    dataset = load("train=train[:20%]+test&test=train[90:]")
+    assert len(dataset.train.images) == 120
+    assert dataset.test.labels.tolist() == DIGITS.train.labels[90:100].tolist()
+    assert dataset.fingerprint != load("").fingerprint
+    with pytest.raises(UserError, match="no split extra. It has: train, test"):  # noqa: RUF043
+        load("train=extra")
+
+
+def test_the_command_that_mends_it_is_printed(prepared, tmp_path):
+    with pytest.raises(UserError) as refusal:
+        load(f"data_dir={tmp_path}")
+    build = f"tfds build real_digits --data_dir={tmp_path} --file_format=array_record"
+    assert str(refusal.value).endswith(build)
+
+    info = shutil.copytree(prepared, tmp_path / "old") / "real_digits/1.0.0/dataset_info.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"fileFormat": "tfrecord"}))
+    with pytest.raises(UserError) as refusal:
+        load(f"data_dir={tmp_path}/old")
+    convert = f"convert_format --dataset_version_dir={info.parent} --out_file_format=array_record"
+    assert str(refusal.value).endswith(convert)

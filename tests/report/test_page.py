@@ -1,0 +1,46 @@
+import shutil
+from html.parser import HTMLParser
+
+from mvmoco_jax.cli import main
+from tests.support import results
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def pictures(self, alt):
+        return [each for tag, each in self.tags if tag == "img" and alt in each["alt"]]
+
+
+def test_the_page_stands_alone_and_names_stay_text(streamed, tmp_path):
+    assert main(["report", str(streamed[0]), "--out", str(tmp_path / "new/page.html")]) == 0
+    page = Page(tmp_path / "new/page.html")
+    assert all(each["src"].startswith("data:image/") for _, each in page.tags if "src" in each)
+    assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
+    for text in ("<b>&amp;/<script>.jpg", "$ü$ 猫", f"{results(streamed[0])['knn_top1']:.1f}"):
+        assert text in page.text
+    counts = [len(page.pictures(alt)) for alt in ("by epoch", "view ", "patch", ".png")]
+    assert counts == [4, 4 * 3, 4 * 4, 4 + 8 * 10 + 36]
+    assert page.pictures("<b>&amp;/")[0]["title"].endswith(".png (<b>&amp;)")
+
+
+def test_several_runs_of_which_one_has_only_begun(streamed, tmp_path, monkeypatch):
+    begun = shutil.copytree(streamed[0], tmp_path / "begun")
+    shutil.rmtree(begun / "checkpoints")
+    (begun / "results.json").unlink()
+    first = (begun / "metrics.jsonl").read_text().splitlines()[0]
+    (begun / "metrics.jsonl").write_text(f'{first}\n{{"step": 2, "lo')
+    monkeypatch.chdir(tmp_path)
+    assert main(["report", "begun", str(streamed[0])]) == 0
+    text = Page(tmp_path / "report.html").text
+    for fact in ("1 of 6", "6 of 6", "in progress", "no checkpoint yet"):
+        assert fact in text
