@@ -1,6 +1,7 @@
 """An image file, however it was saved, as upright 8-bit RGB."""
 
 import io
+import logging
 import math
 import warnings
 from collections.abc import Iterable, Iterator
@@ -30,8 +31,10 @@ _UPRIGHT = {
 }
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
-# Pillow warns below our limit.
+# Pillow warns below our limit, and the other two of harmless oddities, once for each file.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+for _library in ("imagecodecs", "tifffile"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
 
 
 class Unreadable(UserError):
