@@ -22,6 +22,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*RACES, *COSTS], default=[*RACES, *COSTS])
     parser.add_argument("--sizes", nargs="+", choices=SIZES, help="default: resnet50 only on a GPU")
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
+    parser.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=races.PRECISIONS,
+        default=races.PRECISIONS,
+        help="PyTorch's; leave out bfloat16 on hardware that only emulates it",
+    )
     parser.add_argument("--rounds", type=int, default=3, help="turns for each contestant")
     args = parser.parse_args()
     if args.rounds < 1:
@@ -38,7 +45,8 @@ def main() -> None:
     for size in args.sizes or (SIZES[:2] if machine.on_cpu else SIZES):
         for preset in args.presets:
             for name in filter(RACES.__contains__, args.only):
-                RACES[name](case(size, preset, machine.on_cpu), machine, args.rounds)
+                chosen = case(size, preset, machine.on_cpu)
+                RACES[name](chosen, machine, args.rounds, args.precisions)
     for name in filter(COSTS.__contains__, args.only):
         COSTS[name](machine.on_cpu, args.rounds)
 

@@ -20,20 +20,20 @@ def peer(module: str, function: str, *arguments: Any) -> Any:
     return getattr(import_module(f"benchmarks.peer.{module}"), function)(*arguments)
 
 
-def epochs(case: Case, machine: ours.Machine, rounds: int) -> None:
+def epochs(case: Case, machine: ours.Machine, rounds: int, precisions: Sequence[str]) -> None:
     peers = [
         Entry(
             f"lightly {precision}",
             partial(peer, "pipeline", "prepare", case, precision),
             precision,
         )
-        for precision in PRECISIONS
+        for precision in precisions
     ]
     mine = Entry(f"mvmoco {machine.precision}", partial(ours.epoch, case), machine.precision)
     _race(f"Whole epochs of {case.images:,} images", case, [mine, *peers], machine, rounds)
 
 
-def steps(case: Case, machine: ours.Machine, rounds: int) -> None:
+def steps(case: Case, machine: ours.Machine, rounds: int, precisions: Sequence[str]) -> None:
     peers = [
         Entry(
             f"PyTorch {precision}{', compiled' * compiled}",
@@ -41,7 +41,7 @@ def steps(case: Case, machine: ours.Machine, rounds: int) -> None:
             precision,
             _KEEP_MEMORY,
         )
-        for precision in PRECISIONS
+        for precision in precisions
         for compiled in (False, True)
     ]
     mine = Entry(f"mvmoco {machine.precision}", partial(ours.step, case), machine.precision)
