@@ -30,8 +30,8 @@ def streaming(folder: Path) -> Contestant:
     pictures, recipes = load_dataset(str(folder), "", reading).train.images, build_recipes(config)
 
     def turn() -> int:
-        steps = range(STEPS)
-        loader = StreamingLoader(pictures, BATCH, 0, cores, Devices().split, recipes, 224, steps)
+        steps, share = range(STEPS), (Devices().split, range(BATCH))
+        loader = StreamingLoader(pictures, BATCH, 0, cores, *share, recipes, 224, steps)
         for step in steps:
             np.asarray(loader.feed(step).ids)
         loader.close()

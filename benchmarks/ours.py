@@ -72,7 +72,7 @@ def epoch(case: Case) -> Contestant:
         run.step -= run.step % length  # so that its dispatches end with the epoch, as a run's do
         end = run.step + length
         while (step := run.step) < end:
-            count = min(monitor.pace.steps_after(step), end - step)
+            count = min(monitor.pace.steps_after(step, monitor.pace.seconds_per_step), end - step)
             monitor.observe(range(step + 1, step + count + 1), run.dispatch(count))
         monitor.flush()
         return length

@@ -1,20 +1,23 @@
 """The `mvmoco` command: flags and subcommands, nothing else."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NoReturn
 
 from mvmoco_jax.config.fields import Fields, flatten, from_fields, parse_field
 from mvmoco_jax.config.files import load_config, locate
 from mvmoco_jax.config.presets import PRESETS
-from mvmoco_jax.errors import Interrupted, UserError
+from mvmoco_jax.errors import HostLost, Interrupted, UserError
 from mvmoco_jax.evaluate.embed import embed
 from mvmoco_jax.evaluate.stored import PROTOCOLS, evaluate_workdir
 from mvmoco_jax.export import FORMATS, export_workdir
 from mvmoco_jax.prepare import prepare
 from mvmoco_jax.report.page import write_report
+from mvmoco_jax.runtime import hosts
 from mvmoco_jax.runtime.naming import default_workdir
 from mvmoco_jax.runtime.workdir import Workdir
 from mvmoco_jax.terminal import printable, say
@@ -26,6 +29,12 @@ _OVERRIDE = "--config."
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")
+
+
+def _seconds(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("it takes a whole number of seconds, at least 1")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         "--config", metavar="CONFIG[:PRESET]", help="a file, or a shipped name such as quickstart"
     )
     source.add_argument("--resume", metavar="WORKDIR", help="continue from the stored config")
-    train.add_argument("--workdir", help="where the run is kept (default: under runs/)")
+    train.add_argument("--workdir", help="a directory or a gs:// path (default: under runs/)")
 
     def about_a_run(name: str, text: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
@@ -58,6 +67,19 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--protocol", choices=PROTOCOLS, default="quick", help="quick: kNN and logistic regression"
     )
+
+    parser.set_defaults(distributed=False)
+    for command in (train, evaluate):
+        command.add_argument(
+            "--distributed", action="store_true", help="be one of several hosts that run this"
+        )
+        command.add_argument(
+            "--heartbeat",
+            type=_seconds,
+            default=hosts.HEARTBEAT_SECONDS,
+            metavar="SECONDS",
+            help="after how long a silent host counts as dead (default: %(default)s)",
+        )
 
     embedding = about_a_run("embed", "write an embedding for each image")
     embedding.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
@@ -101,30 +123,38 @@ def _train(args: argparse.Namespace, overrides: Fields) -> None:
     run(prepared, workdir or default_workdir(locate(args.config)[0].stem, base, prepared.record))
 
 
+def _perform(args: argparse.Namespace, overrides: Fields) -> None:
+    if args.command == "train":
+        _train(args, overrides)
+    elif args.command == "eval":
+        evaluate_workdir(args.workdir, args.step, args.data)
+    elif args.command == "embed":
+        embed(args.workdir, args.images, args.out, args.step)
+    elif args.command == "export":
+        lines = export_workdir(args.workdir, args.format, args.out, args.step)
+        say(f"Wrote {args.out}. To load it:\n\n{lines}")
+    else:
+        say(f"Wrote {write_report(args.workdirs, args.out)}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line and returns its exit status."""
     try:
         parser = _parser()
         args, rest = parser.parse_known_args(argv)
-        if args.command == "train":
-            _train(args, _overrides(rest))
-        elif rest:
+        if rest and args.command != "train":
             parser.error(f"{args.command} does not take {' '.join(rest)}")
-        elif args.command == "eval":
-            evaluate_workdir(args.workdir, args.step, args.data)
-        elif args.command == "embed":
-            embed(args.workdir, args.images, args.out, args.step)
-        elif args.command == "export":
-            lines = export_workdir(args.workdir, args.format, args.out, args.step)
-            say(f"Wrote {args.out}. To load it:\n\n{lines}")
-        else:
-            say(f"Wrote {write_report(args.workdirs, args.out)}")
+        overrides = _overrides(rest)
+        with hosts.joined(args.heartbeat) if args.distributed else nullcontext():
+            _perform(args, overrides)
+        return 0
     except (UserError, OSError) as error:
         print(printable(f"mvmoco: {error}"), file=sys.stderr)
-        return 1
+        status = os.EX_TEMPFAIL if isinstance(error, HostLost) else 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)
-        return 128 + stop.signal_number
+        status = 128 + stop.signal_number
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    return 0
+        status = 128 + signal.SIGINT
+    hosts.leave(status)
+    return status

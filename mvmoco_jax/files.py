@@ -28,6 +28,8 @@ def whole(path: Any) -> Iterator[Any]:
 
 def output_path(name: Any) -> Path:
     """Where a command is to write, checked before the work that would be lost."""
+    if "://" in str(name):
+        raise UserError(f"--out must be a file on a mounted disk, and {name} is not.")
     path = Path(name).expanduser().resolve()
     if path.exists() and not path.is_file():
         raise UserError(f"{name} is a folder or a device. Give the name of a file as --out.")

@@ -17,9 +17,10 @@ from mvmoco_jax.data.sources import absolute, load_dataset
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.models.network import BACKBONES
 from mvmoco_jax.models.weights import Weights
+from mvmoco_jax.runtime import hosts
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.record import DataRecord, RunRecord
-from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.runtime.workdir import START, Workdir
 from mvmoco_jax.weights.sources import absolute_name, load_weights, starting_weights
 
 
@@ -29,6 +30,8 @@ class Prepared(NamedTuple):
     start: Weights | None
 
 
+@hosts.one_voice()
+@hosts.together()
 def prepare(config: ConfigDict, workdir: Workdir | None = None) -> Prepared:
     """A `workdir` that holds this run supplies the starting weights, whose source may be gone."""
     config, devices = from_fields(flatten(config)), Devices().count
@@ -63,7 +66,7 @@ def prepare(config: ConfigDict, workdir: Workdir | None = None) -> Prepared:
 
 
 def _weights(name: str, workdir: Workdir | None) -> Weights | None:
-    has_copy = workdir and workdir.holds_run() and workdir.start.exists()
+    has_copy = workdir and workdir.holds_run() and START in workdir.storage.names()
     if workdir and has_copy and workdir.record().config.model.weights == name:
         return starting_weights(workdir)
     return load_weights(name) if name else None

@@ -1,6 +1,6 @@
 """The training loop."""
 
-import shlex
+from collections import ChainMap
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -18,7 +18,8 @@ from mvmoco_jax.errors import Interrupted
 from mvmoco_jax.evaluate.scores import Evaluator, Results
 from mvmoco_jax.evaluate.summary import summarise
 from mvmoco_jax.prepare import Prepared, prepare
-from mvmoco_jax.runtime.checkpoints import Checkpoint, CheckpointWriter, restore, saved_steps
+from mvmoco_jax.runtime import hosts
+from mvmoco_jax.runtime.checkpoints import Checkpoint, CheckpointWriter, resume
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.estimate import warn_if_slow
 from mvmoco_jax.runtime.memory import naming_remedies, require_host_memory
@@ -27,7 +28,8 @@ from mvmoco_jax.runtime.profiler import Profiler
 from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.signals import StopRequest
 from mvmoco_jax.runtime.trainer import Trainer
-from mvmoco_jax.runtime.workdir import PathLike, Workdir
+from mvmoco_jax.runtime.wishes import Ballot, Wishes
+from mvmoco_jax.runtime.workdir import START, PathLike, Workdir
 from mvmoco_jax.terminal import describe_skipped, say
 from mvmoco_jax.weights.files import to_safetensors
 from mvmoco_jax.weights.sources import starting_weights
@@ -47,17 +49,17 @@ def train(config: ConfigDict, workdir: PathLike) -> Results:
     return run(prepare(config, Workdir(workdir)), Workdir(workdir))
 
 
+@hosts.one_voice()
 def run(prepared: Prepared, workdir: Workdir) -> Results:
     (record, dataset, start), devices = prepared, Devices()
     with workdir.claim(record) as record, naming_remedies(record.config):
         trainer = Trainer(record.config, record.inputs, record.data.images, devices)
-        evaluator = Evaluator(trainer, dataset)
+        evaluator, failed = Evaluator(trainer, dataset), dataset.train.images.failed
         _introduce(record, dataset, trainer, workdir)
         workdir.note_skipped(dataset.skipped)
-        if start and not workdir.start.exists():
-            workdir.keep_start(to_safetensors(start))
-        if saved_steps(workdir):
-            latest = restore(workdir, trainer.abstract_state())
+        if start and START not in workdir.storage.names():
+            workdir.write(START, to_safetensors(start))
+        if latest := resume(workdir, trainer.abstract_state()):
             say(f"Resuming from step {latest.state.step} of {trainer.total_steps}.")
         else:
             latest = Checkpoint(trainer.initial_state(start), devices.count)
@@ -68,11 +70,13 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
                 latest = Checkpoint(state, devices.count)
             say("Evaluating.")
             results = evaluator.results(latest, starting_weights(workdir))
+            failed.update(ChainMap(*hosts.gather(failed)))
         finally:
-            if failed := dict(dataset.train.images.failed):
-                say(describe_skipped(failed))
-                workdir.note_skipped(failed)
-        workdir.write_results(results)
+            if failed:
+                say(describe_skipped(dict(failed)))
+                workdir.note_skipped(dict(failed))
+        with hosts.together():
+            workdir.write_results(results)
     say(summarise(results))
     return results
 
@@ -83,7 +87,8 @@ def _loop(
     config, devices = trainer.config, trainer.devices
     step, last = int(state.step), trainer.total_steps
     steps_between_scores = config.eval.every_epochs * trainer.steps_per_epoch
-    train_steps = _compile(trainer, state, loader.feed(step))
+    with hosts.together():
+        train_steps = _compile(trainer, state, loader.feed(step))
 
     with (
         StopRequest() as stop,
@@ -91,25 +96,47 @@ def _loop(
         closing(Profiler(workdir, config.profile)) as profiler,
         closing(Monitor(trainer, workdir, step)) as monitor,
     ):
-        stopping = 0
-        while step < last and not stopping:
+        pace, agreed = monitor.pace, Wishes()
+        ballot = Ballot(
+            devices,
+            lambda: Wishes(stop.signal_number, checkpoints.is_overdue(), pace.seconds_per_step),
+        )
+        while step < last and not agreed.signal_number:
             profiler.reach(step, state)
-            count = min(monitor.pace.steps_after(step), loader.steps_at_once)
+            count = min(pace.steps_after(step, agreed.seconds_per_step), loader.steps_at_once)
+            outcome = ballot.cast()
             with jax.profiler.StepTraceAnnotation("train", step_num=step + 1):
                 state, history = train_steps(state, loader.feed(step), trainer.step_key, count)
             monitor.observe(range(step + 1, step + count + 1), history)
             step += count
             if steps_between_scores and step % steps_between_scores == 0 and step < last:
                 profiler.reach(step, state)
-                monitor.add_scores(partial(evaluator.scores, state, linear=False))
-            stopping = stop.signal_number
-            if stopping or step == last or checkpoints.is_due(step):
+                monitor.add_scores(partial(_scores_unless_stopped, evaluator, state, ballot))
+            agreed = outcome()
+            checkpoints.check()
+            if agreed.signal_number or agreed.save or step == last or checkpoints.is_due(step):
                 monitor.flush()
                 checkpoints.save(state)
-    if stop.signal_number:
-        command = f"mvmoco train --resume {shlex.quote(str(workdir))}"
-        raise Interrupted(f"Saved step {step}. To continue: {command}", stop.signal_number)
+        with hosts.together():
+            checkpoints.wait()
+    if signal_number := max(hosts.gather(stop.signal_number)):
+        raise Interrupted(
+            f"Saved step {step}. To continue: {workdir.resume_command}", signal_number
+        )
     return state
+
+
+def _scores_unless_stopped(evaluator: Evaluator, state: State, ballot: Ballot) -> dict[str, float]:
+    """Scoring a large set takes longer than a preempted machine has left."""
+
+    def check() -> None:
+        if signal_number := ballot.cast()().signal_number:
+            raise Interrupted("", signal_number)
+
+    try:
+        return evaluator.scores(state, linear=False, between_blocks=check)
+    except Interrupted:
+        return {}
 
 
 def _introduce(record: RunRecord, dataset: Dataset, trainer: Trainer, workdir: Workdir) -> None:
@@ -129,9 +156,8 @@ def _loader(trainer: Trainer, pictures: Pictures, state: State) -> Loader:
     if config.data.loader == "resident":
         return ResidentLoader(pictures, *shared, devices.replicated)
     steps = range(int(state.step), trainer.total_steps)
-    return StreamingLoader(
-        pictures, *shared, devices.split, trainer.recipes, trainer.inputs.size, steps
-    )
+    share = devices.split, devices.own_rows(config.batch_size)
+    return StreamingLoader(pictures, *shared, *share, trainer.recipes, trainer.inputs.size, steps)
 
 
 def _compile(trainer: Trainer, state: State, feed: Feed) -> Any:

@@ -1,29 +1,69 @@
 import os
 import shutil
 import socket
+import sys
 
+import filelock
 import jax
 import pytest
 from hypothesis import settings
 
 from mvmoco_jax.cli import main
-from tests.support import TINY, finish, flags, start, write_cifar, write_pictures
+from mvmoco_jax.models import cpu_convolution
+from tests.launch.stand_ins import free_port
+from tests.support import (
+    ROOT,
+    TINY,
+    finish,
+    flags,
+    launch,
+    start,
+    write_cifar,
+    write_pictures,
+    write_program,
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=3, help="how often one test kills its run")
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory, worker_id):
+    """Gives a folder that `make` has filled, and what it said. All workers share them."""
+    root = tmp_path_factory.getbasetemp()
+    root = root if worker_id == "master" else root.parent
+
+    def once(name, make=lambda folder: ""):
+        folder, said = root / name, root / f"{name}.txt"
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not said.exists():
+                folder.mkdir(exist_ok=True)
+                said.write_text(str(make(folder)))
+        return folder, said.read_text()
+
+    return once
+
+
 @pytest.fixture(scope="session", autouse=True)
-def environment(tmp_path_factory):
-    """Compiles each program once for all tests and their processes."""
-    compiled = str(tmp_path_factory.mktemp("compiled"))
-    jax.config.update("jax_compilation_cache_dir", compiled)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    jax.config.update("jax_default_matmul_precision", "highest")
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
-    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def environment(made_once):
+    """Compiles each program once for all tests and their processes.
+
+    Optimising most of them would take far longer than running them.
+    """
+    options = {
+        "jax_compilation_cache_dir": str(made_once("compiled")[0]),
+        "jax_persistent_cache_min_compile_time_secs": 0.05,
+        "jax_default_matmul_precision": "highest",
+        "jax_disable_most_optimizations": True,
+    }
+    for name, value in options.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+    os.environ["XDG_CACHE_HOME"] = str(made_once("cache")[0])
     os.environ["NO_PROXY"] = "127.0.0.1"
 
 
@@ -39,38 +79,69 @@ def loopback_only(monkeypatch):
 
 
 @pytest.fixture
-def quick_compile():
-    """For tests that would take far longer to optimise than to run."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
+def optimised():
+    """Compiles as users do."""
     jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def cpu_convolution_at_any_size(monkeypatch):
+    monkeypatch.setattr(cpu_convolution, "_LEAST_WORK", 0)
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
+def tiny(made_once):
     """The flags of a run of twelve steps, on made-up images."""
-    data = write_cifar(tmp_path_factory.mktemp("data"))
+    _, data = made_once("data", write_cifar)
     fields = {"data.path": data, "checkpoint.every_steps": 2, "eval.every_epochs": 1}
     return ["--config=small", *flags(TINY | fields)]
 
 
 @pytest.fixture(scope="session")
-def finished(tiny, tmp_path_factory):
+def finished(tiny, made_once):
     """The workdir and the output of that run, left alone. Tests change only `workdir`."""
-    workdir = tmp_path_factory.mktemp("finished")
-    return workdir, finish(start(*tiny, f"--workdir={workdir}"))
+    return made_once("finished", lambda workdir: finish(start(*tiny, f"--workdir={workdir}")))
 
 
 @pytest.fixture(scope="session")
-def streamed(tmp_path_factory):
+def on_two_hosts(tiny, made_once, tmp_path_factory):
+    """The same on two processes of two devices."""
+    programs = tmp_path_factory.mktemp("programs")
+    write_program(programs / "mvmoco", sys.executable, "-m", "mvmoco_jax")
+    env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
+    command = ["local.sh", "--cpu-devices=2", f"--port={free_port()}", "--", "train", *tiny]
+    return made_once("hosts", lambda run: finish(launch(*command, f"--workdir={run}", env=env)))
+
+
+@pytest.fixture(scope="session")
+def streamed(made_once):
     """The workdir, the pictures and the output of a run that streamed from class folders."""
-    pictures = write_pictures(tmp_path_factory.mktemp("pictures"), ["<b>&amp;", "$ü$ 猫"], each=20)
-    (pictures / "<b>&amp;" / "<script>.jpg").write_bytes(b"no image")
-    workdir = tmp_path_factory.mktemp("streamed")
-    fields = {"data.path": pictures, "data.loader": "streaming", "checkpoint.every_steps": 1}
-    options = flags(TINY | fields | {"model.backbone": "resnet10", "eval.every_epochs": 1})
-    return workdir, pictures, finish(start("--config=folder", *options, f"--workdir={workdir}"))
+    pictures, _ = made_once("pictures")
+
+    def train(workdir):
+        write_pictures(pictures, ["<b>&amp;", "$ü$ 猫"], each=20)
+        (pictures / "<b>&amp;" / "<script>.jpg").write_bytes(b"no image")
+        fields = {"data.path": pictures, "data.loader": "streaming", "checkpoint.every_steps": 1}
+        options = flags(TINY | fields | {"model.backbone": "resnet10", "eval.every_epochs": 1})
+        return finish(start("--config=folder", *options, f"--workdir={workdir}"))
+
+    workdir, output = made_once("streamed", train)
+    return workdir, pictures, output
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """The address of an empty bucket in a Cloud Storage emulator."""
+    from gcp_storage_emulator.server import create_server
+
+    port = free_port()
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+    server.start()
+    yield "gs://bucket"
+    server.stop()
 
 
 @pytest.fixture

@@ -3,9 +3,11 @@
 import importlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from mvmoco_jax.data.cifar import LAYOUTS
 
 ROOT = Path(__file__).parents[1]
 IN_CI = os.environ.get("CI") == "true"
+_OUTPUT = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
 
 # `small`, shrunk until a step takes milliseconds. On 65 images it makes four steps an epoch.
 TINY = {
@@ -33,6 +36,7 @@ TINY = {
     "method.targets": 2,
     "method.queue_size": 40,
     "optimizer.learning_rate": 0.02,
+    "augment.views": [{}, {"jitter": 0.0}],  # colours take long to compile
 }
 
 
@@ -64,14 +68,32 @@ def flags(fields):
     return [f"--config.{name}={value}" for name, value in fields.items()]
 
 
-def start(*arguments, devices=1, **options):
+def start(*arguments, devices=1, env=(), **options):
     """Starts the real command in a process of its own."""
-    simulated = f"--xla_force_host_platform_device_count={devices}"
-    xla_flags = f"{os.environ.get('XLA_FLAGS', '')} {simulated}"
-    env = os.environ | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": xla_flags}
+    place = {"PYTHONPATH": str(ROOT), "JAX_NUM_CPU_DEVICES": str(devices)}
     command = [sys.executable, "-m", "mvmoco_jax.main", *map(str, arguments)]
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, env=env, **output | options)
+    return subprocess.Popen(command, env=os.environ | place | dict(env), **_OUTPUT | options)
+
+
+def launch(script, *arguments, **options):
+    return subprocess.Popen([ROOT / "launch" / script, *arguments], **_OUTPUT | options)
+
+
+def write_program(path, *command):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    path.chmod(0o755)
+
+
+def wait_for(condition, process, pause=0.002):
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(pause)
+
+
+def has_logged(workdir, step):
+    log = workdir / "metrics.jsonl"
+    return lambda: log.exists() and f'"step": {step},' in log.read_text()
 
 
 def finish(process):
@@ -82,6 +104,11 @@ def finish(process):
 
 def metrics(workdir):
     return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def losses(workdir):
+    rows = metrics(workdir) if isinstance(workdir, Path) else workdir.metrics()
+    return [(row["step"], row["loss"]) for row in rows]
 
 
 def results(workdir):

@@ -69,7 +69,9 @@ def planned(monkeypatch):
         ("--config.augment.recipe=drone", "photo, overhead, microscope"),
         ("--config.seed=auto", "seed must be a whole number"),
         ("--config.model.weights=resnet18.pth", "resnet18.pth does not exist"),
-        ("--workdir=gs://bucket/run", "mounted disk"),
+        ("--workdir=s3://bucket/run", "a directory or a gs:// path"),
+        ("--config.data.path=gs://bucket/pictures", "Mount it"),
+        ("--heartbeat=0", "whole number of seconds"),
         ("--epochs=3", "--config.FIELD=VALUE"),
         ("--resume=somewhere", "not allowed with"),
     ],
@@ -159,8 +161,8 @@ def test_eval_writes_the_results_anew_or_with_flags_beside_them(workdir, finishe
 
 
 def test_eval_names_what_is_missing(workdir, refusal):
-    assert "does not exist" in refusal("eval", "nowhere")
-    assert "no config.json" in refusal("eval", ".")
+    assert "empty or missing" in refusal("eval", "nowhere")
+    assert "no config.json" in refusal("eval", "..")
     assert "[8, 10, 12]" in refusal("eval", workdir, "--step=7")
     assert "quick" in refusal("eval", workdir, "--protocol=other")
     shutil.rmtree(workdir / "checkpoints")

@@ -4,7 +4,6 @@ import json
 import shutil
 
 import numpy as np
-import pytest
 
 from mvmoco_jax import evaluate_workdir, load_encoder, train
 from mvmoco_jax.cli import main
@@ -42,7 +41,6 @@ def test_a_streamed_run_resumes_exactly_on_moved_pictures_and_not_on_changed_one
     assert "the data differs" in refusal(*command)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_a_run_without_labels_that_starts_from_another(streamed, tmp_path):
     earlier, workdir = shutil.copytree(streamed[0], tmp_path / "earlier"), tmp_path / "run"
     fields = {"data.path": write_pictures(tmp_path / "flat", ["."], 40), "model.weights": earlier}

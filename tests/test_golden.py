@@ -94,3 +94,8 @@ def test_update_follows_the_trace(name):
         np.testing.assert_allclose(
             state.queues.keys, trace["final/queues"], rtol=TOLERANCE, atol=TOLERANCE
         )
+
+
+@pytest.mark.usefixtures("optimised", "cpu_convolution_at_any_size")
+def test_so_does_the_cpus_own_convolution_when_optimised():
+    test_update_follows_the_trace("mvmoco")

@@ -2,39 +2,22 @@
 
 import json
 import math
-import os
-import pty
 import re
 import shutil
-import signal
 import struct
-import time
 
 import jax
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import masked_crc32c
 
 import mvmoco_jax
 from mvmoco_jax.cli import main
+from mvmoco_jax.runtime import events
 from mvmoco_jax.runtime.checkpoints import saved_steps
 from mvmoco_jax.runtime.workdir import Workdir
-from tests.support import configured, finish, flags, metrics, results, start
-
-
-def losses(workdir):
-    return [(row["step"], row["loss"]) for row in metrics(workdir)]
-
-
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.002)
-
-
-def has_logged(workdir, step):
-    log = workdir / "metrics.jsonl"
-    return lambda: log.exists() and f'"step": {step},' in log.read_text()
+from tests.support import configured, finish, flags, losses, metrics, results, start
 
 
 def test_a_person_can_follow_the_run(finished):
@@ -69,56 +52,30 @@ def test_the_workdir_holds_what_the_manual_says(finished):
 def test_tensorboard_has_the_same_losses(finished):
     workdir, _ = finished
     (file,) = (workdir / "tensorboard").iterdir()
-    content, logged = file.read_bytes(), []
-    while content:  # records of a length, its checksum, an event, and its checksum
-        (length,) = struct.unpack_from("<Q", content)
-        event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
-        logged += [(event.step, v.simple_value) for v in event.summary.value if v.tag == "loss"]
-    assert logged == losses(workdir)
+    version, restart, *logged = read_events(file.read_bytes())
+    assert (version.file_version, restart.step) == ("brain.Event:2", 1)
+    assert restart.session_log.status == SessionLog.START
+    values = [(event.step, value) for event in logged for value in event.summary.value]
+    assert [(step, v.simple_value) for step, v in values if v.tag == "loss"] == losses(workdir)
+    assert read_events(events.scalars(2**31 - 1, {"loss": 1.0}))[0].step == 2**31 - 1
 
 
-def test_killed_at_any_moment_it_logs_the_losses_of_a_run_left_alone(tiny, finished, tmp_path):
-    moments = [
-        (tmp_path / "config.json").exists,  # before the first step
-        lambda: any(tmp_path.glob("checkpoints/4.*")) or has_logged(tmp_path, 5)(),  # in a save
-        has_logged(tmp_path, 9),  # between saves
-        (tmp_path / "checkpoints/12").exists,  # before the evaluation
-    ]
-    for moment in moments:
-        process = start(*tiny, f"--workdir={tmp_path}")
-        wait_for(moment, process)
-        process.kill()
-        process.communicate()
-    assert "Resuming from step 12" in finish(start(*tiny, f"--workdir={tmp_path}"))
-    assert losses(tmp_path) == losses(finished[0])
-    assert results(tmp_path) == results(finished[0])
+def read_events(content):
+    """Records of a length, its checksum, an event, and its checksum."""
+    if not content:
+        return []
+    length, length_sum = struct.unpack_from("<QI", content)
+    event, event_sum = struct.unpack_from(f"<{length}sI", content, 12)
+    assert (length_sum, event_sum) == (masked_crc32c(content[:8]), masked_crc32c(event))
+    return [Event.FromString(event), *read_events(content[16 + length :])]
 
 
-def test_ctrl_c_on_a_terminal_saves_the_step_in_hand(tiny, finished, tmp_path, monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    screen, terminal = pty.openpty()
-    options = [f"--workdir={tmp_path}", "--config.checkpoint.every_steps=0"]
-    process = start(*tiny, *options, stdout=terminal)
-    os.close(terminal)
-    wait_for(has_logged(tmp_path, 2), process)
-    process.send_signal(signal.SIGINT)
-    assert process.wait() == 130
-    shown = ""
-    while "--resume" not in shown:
-        shown += os.read(screen, 2**16).decode(errors="replace")
-    os.close(screen)
-    assert "━" in shown
-    assert "Traceback" not in shown
-    assert saved_steps(Workdir(tmp_path)) == [losses(tmp_path)[-1][0]]
-    finish(start("--resume", tmp_path))
-    assert losses(tmp_path) == losses(finished[0])
-
-
-def test_a_profile_holds_the_chosen_steps_and_changes_nothing(workdir, finished):
+def test_a_profile_holds_the_chosen_steps_and_changes_nothing(workdir, finished, capsys):
     for step in ("10", "12"):
         shutil.rmtree(workdir / "checkpoints" / step)
     chosen = {"profile.after_step": 9, "profile.steps": 2}
-    assert "Wrote a profiler trace" in finish(start("--resume", workdir, *flags(chosen)))
+    assert main(["train", "--resume", str(workdir), *flags(chosen)]) == 0
+    assert "Wrote a profiler trace" in capsys.readouterr().out
     (file,) = workdir.glob("tensorboard/plugins/profile/*/*.xplane.pb")
     planes = jax.profiler.ProfileData.from_file(str(file)).planes
     events = [event for plane in planes for line in plane.lines for event in line.events]
@@ -126,39 +83,28 @@ def test_a_profile_holds_the_chosen_steps_and_changes_nothing(workdir, finished)
     assert losses(workdir) == losses(finished[0])
 
 
-def test_nothing_compiles_twice_and_a_second_start_finds_it_cached(tiny, tmp_path, monkeypatch):
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("JAX_LOG_COMPILES", "1")
-    first, second = (finish(start(*tiny, f"--workdir={tmp_path / run}")) for run in "ab")
+def test_nothing_compiles_twice_and_a_second_start_finds_it_cached(tiny, finished, tmp_path):
+    output = finish(start(*tiny, f"--workdir={tmp_path}", env={"JAX_LOG_COMPILES": "1"}))
     # The log gives a program's arguments, which do not tell one `zeros` from another.
-    programs = re.findall(r"Compiling (jit\((?!broadcast_in_dim).*)", first)
+    programs = re.findall(r"Compiling (jit\((?!broadcast_in_dim).*)", output)
     assert sum(program.startswith("jit(repeat)") for program in programs) == 1
     assert len(set(programs)) == len(programs)
-    hit = "cache hit for 'jit_repeat'"
-    assert (hit in first, hit in second) == (False, True)
-    assert any((tmp_path / "mvmoco/compiled").iterdir())
-    assert losses(tmp_path / "a") == losses(tmp_path / "b")
+    assert "cache hit for 'jit_repeat'" in output
+    assert losses(tmp_path) == losses(finished[0])
 
 
-def test_four_devices_agree_with_one(tiny, finished, workdir, tmp_path):
-    """Training amplifies rounding, so each comparison starts from one state and lasts an epoch."""
-    expected = losses(finished[0])
-    finish(start(*tiny, f"--workdir={tmp_path / 'four'}", devices=4))
-    np.testing.assert_allclose(losses(tmp_path / "four")[:4], expected[:4], rtol=1e-4)
-
+def test_four_devices_agree_with_one(finished, workdir):
+    """Training amplifies rounding, so the comparison starts from one state and lasts an epoch."""
     for step in ("10", "12"):
         shutil.rmtree(workdir / "checkpoints" / step)
     finish(start("--resume", workdir, devices=4))
-    np.testing.assert_allclose(losses(workdir)[8:], expected[8:], rtol=1e-4)
+    np.testing.assert_allclose(losses(workdir)[8:], losses(finished[0])[8:], rtol=1e-4)
     four, one = results(workdir), results(finished[0])
     assert four["effective_rank"] == pytest.approx(one["effective_rank"], abs=0.02)
     assert four["untrained"] == pytest.approx(one["untrained"], abs=0.02)
-    # On however many devices it is scored, the file says how many trained.
-    assert mvmoco_jax.evaluate_workdir(workdir)["devices"] == four["devices"] == 4
+    assert four["devices"] == 4
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_a_loss_that_is_not_finite_stops_the_run(tiny, tmp_path, refusal):
     options = ["--config.optimizer.learning_rate=1e30", "--config.checkpoint.every_steps=5"]
     assert "loss is not finite at step 2" in refusal(
@@ -168,7 +114,6 @@ def test_a_loss_that_is_not_finite_stops_the_run(tiny, tmp_path, refusal):
     assert saved_steps(Workdir(tmp_path)) == []
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_a_collapse_is_reported_and_is_no_error(tiny, tmp_path, capsys):
     options = ["--config.optimizer.weight_decay=50", "--config.optimizer.momentum=0"]
     assert main(["train", *tiny, *options, f"--workdir={tmp_path}"]) == 0
@@ -176,6 +121,7 @@ def test_a_collapse_is_reported_and_is_no_error(tiny, tmp_path, capsys):
     assert results(tmp_path)["collapsed"] is True
 
 
+@pytest.mark.usefixtures("optimised")
 def test_training_from_python_learns_the_digits(tmp_path):
     fields = {"epochs": 8, "model.width": 8}
     scores = mvmoco_jax.train(configured("quickstart:moco_v3", fields), tmp_path)

@@ -51,8 +51,3 @@ def initial_state(
         targets=tuple(jax.tree.map(jnp.copy, followed(params)) for _ in range(copies)),
         queues=queues,
     )
-
-
-@jax.jit
-def is_finite(state: State) -> jax.Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()

@@ -33,7 +33,9 @@ class Reading(NamedTuple):
 
 
 def usable_cores(setting: int = 0) -> int:
-    return setting or os.cpu_count() or 1
+    """Under a scheduler, a process may have only some of the machine's."""
+    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return setting or len(own) or os.cpu_count() or 1
 
 
 def in_threads(function: Callable[[Any], T], items: Any, workers: int) -> Iterator[T]:

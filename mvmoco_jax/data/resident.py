@@ -51,7 +51,10 @@ class ResidentLoader:
 
         self._batches = jax.jit(batches, out_shardings=replicated)
         self._number = 0
-        images, sizes = jax.device_put(_padded(pictures, workers), replicated)
+        # Unlike `device_put`, this does not send the set between hosts to compare it.
+        images, sizes = jax.make_array_from_process_local_data(
+            replicated, _padded(pictures, workers)
+        )
         self._epoch = Epoch(images, sizes, self._batches(0))
 
     def feed(self, step: int) -> Epoch:

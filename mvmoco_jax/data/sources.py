@@ -19,6 +19,8 @@ def absolute(path: str) -> str:
     """The form in which a run stores its data's path, to be found from any directory."""
     if path.startswith(SCHEME):
         return absolute_url(path)
+    if "://" in path:
+        raise UserError(f"Images cannot be read from {path}. Mount it, or copy it to a disk.")
     return path and str(Path(path).expanduser().absolute())
 
 

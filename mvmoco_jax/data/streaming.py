@@ -33,7 +33,10 @@ def crop_views(
 
 
 class StreamingLoader:
-    """Each batch depends only on the seed and its step, so a run resumes without loader state."""
+    """Each batch depends only on the seed and its step, so a run resumes without loader state.
+
+    A host reads only `own_rows` of each batch, those that `split` puts on its devices.
+    """
 
     steps_at_once = 1
 
@@ -44,6 +47,7 @@ class StreamingLoader:
         seed: int,
         workers: int,
         split: Sharding,
+        own_rows: Sequence[int],
         recipes: Sequence[Recipe],
         size: int,
         steps: range,
@@ -52,16 +56,17 @@ class StreamingLoader:
 
         count = len(pictures)
         order = grain.MapDataset.range(count).shuffle(seed).repeat()  # a new order each epoch
-        per_epoch = count - count % batch_size
+        per_epoch, share = count - count % batch_size, len(own_rows)
 
-        def example(position: int) -> Crops:
+        def example(number: int) -> Crops:
+            position = number // share * batch_size + own_rows[number % share]
             epoch, place = divmod(position, per_epoch)
             index, random = order[epoch * count + place], np.random.default_rng([seed, position])
             return Crops(crop_views(pictures[index], recipes, size, random), np.int32(index))
 
-        positions = grain.MapDataset.range(steps.start * batch_size, steps.stop * batch_size)
-        threads = grain.ReadOptions(workers, prefetch_buffer_size=batch_size)
-        batches = positions.map(example).to_iter_dataset(threads).batch(batch_size)
+        numbers = grain.MapDataset.range(steps.start * share, steps.stop * share)
+        threads = grain.ReadOptions(workers, prefetch_buffer_size=share)
+        batches = numbers.map(example).to_iter_dataset(threads).batch(share)
         ahead = grain.experimental.ThreadPrefetchIterDataset(batches, prefetch_buffer_size=2)
         self._batches = iter(ahead)
         self._split, self._workers, self._step = split, workers, steps.start - 1
@@ -73,7 +78,7 @@ class StreamingLoader:
             began = perf_counter()
             self._step, self._batch = step, next(self._batches)
             self._note_wait(began)
-        batch: Crops = jax.device_put(self._batch, self._split)
+        batch: Crops = jax.make_array_from_process_local_data(self._split, self._batch)
         return batch
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """Images to embeddings: the online backbone's pooled features."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -58,21 +57,43 @@ class Encoder:
 
         self._encode = self._devices.jit(encode)
 
-    def __call__(self, state: State, pictures: Pictures) -> Features:
-        images = tracked(fitted(pictures, self.size), len(pictures), "Encoding")
-        return self.encode_fitted(state, images, len(pictures))
+    def __call__(
+        self, state: State, pictures: Pictures, between_blocks: Callable[[], None] = lambda: None
+    ) -> Features:
+        """Every host gets all features, and reads only its share of the pictures."""
+        count, block = len(pictures), self._block(len(pictures))
+        rows = self._devices.own_rows(block)
+        own = np.flatnonzero(np.isin(np.arange(count) % block, rows))
+        mine = pictures if len(own) == count else pictures.take(own)
+        images = tracked(fitted(mine, self.size), len(mine), "Encoding")
+        features = np.empty((count, self._features), np.float32)
+        for start in range(0, count, block):
+            between_blocks()
+            encoded = self._encode_block(state, list(islice(images, len(rows))), len(rows))
+            features[start : start + block] = encoded[: count - start]
+        next(images, None)  # ends the progress bar
+        return features
 
     def encode_fitted(self, state: State, images: Iterable[Pixels], most: int) -> Features:
         """Takes up to `most` images of the training size, and holds one block of them at a time."""
         features, done, remaining = np.empty((most, self._features), np.float32), 0, iter(images)
-        count, encode = self._devices.count, partial(self._encode, state.backbone)
-        limit = _PIXELS_PER_CPU // self.size**2 if self._devices.are_cpus else _BLOCK_PER_DEVICE
-        # Blocks are padded to a power of two, so that few shapes are ever compiled.
-        block = count * min(_BLOCK_PER_DEVICE, 1 << min(most // count, limit).bit_length())
+        block = self._block(most)
+        rows = self._devices.own_rows(block)
         while part := list(islice(remaining, block)):
-            padded = np.zeros((block, self.size, self.size, 3), np.uint8)
-            padded[: len(part)] = part
-            encoded = encode(jax.device_put(padded, self._devices.split))
-            features[done : done + len(part)] = np.asarray(encoded)[: len(part)]
+            own = [part[row] for row in rows if row < len(part)]
+            encoded = self._encode_block(state, own, len(rows))
+            features[done : done + len(part)] = encoded[: len(part)]
             done += len(part)
         return features[:done]
+
+    def _block(self, images: int) -> int:
+        """A power of two for each device, so that few shapes are ever compiled."""
+        count = self._devices.count
+        limit = _PIXELS_PER_CPU // self.size**2 if self._devices.are_cpus else _BLOCK_PER_DEVICE
+        return count * min(_BLOCK_PER_DEVICE, 1 << min(images // count, limit).bit_length())
+
+    def _encode_block(self, state: State, own: list[Pixels], rows: int) -> Features:
+        padded = np.zeros((rows, self.size, self.size, 3), np.uint8)
+        for row, image in enumerate(own):
+            padded[row] = image
+        return np.asarray(self._encode(state.backbone, self._devices.from_own_rows(padded)))

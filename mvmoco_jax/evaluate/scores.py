@@ -1,5 +1,6 @@
 """Scores a state, beside the state that its run started from."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,24 @@ class Evaluator:
         self._train = dataset.train.sample(trainer.config.eval.train_images)
         self._encode = Encoder(trainer)
 
-    def scores(self, state: State, *, linear: bool = True) -> dict[str, float]:
+    def scores(
+        self,
+        state: State,
+        *,
+        linear: bool = True,
+        between_blocks: Callable[[], None] = lambda: None,
+    ) -> dict[str, float]:
         """Without labels, only the effective rank."""
-        train, scores = self._features(state, self._train), {}
+
+        def features(split: Split) -> Features:
+            encoded = self._encode(state, split.images, between_blocks)
+            if not np.isfinite(encoded).all():
+                raise Diverged(f"The features are not finite at step {int(state.step)}.")
+            return encoded
+
+        train, scores = features(self._train), {}
         if (test := self._dataset.test) and (labels := self._train.labels) is not None:
-            problem = (train, labels, self._features(state, test), len(self._dataset.classes))
+            problem = (train, labels, features(test), len(self._dataset.classes))
             neighbours = self._trainer.config.eval.neighbours
             scores["knn_top1"] = _top1(knn_predict(*problem, neighbours), test)
             if linear:
@@ -53,12 +67,6 @@ class Evaluator:
             "pretrained": start is not None,
             "untrained": unscored | untrained,
         }
-
-    def _features(self, state: State, split: Split) -> Features:
-        features = self._encode(state, split.images)
-        if not np.isfinite(features).all():
-            raise Diverged(f"The features are not finite at step {int(state.step)}.")
-        return features
 
 
 def _top1(predictions: np.ndarray, test: Split) -> float:

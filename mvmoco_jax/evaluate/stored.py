@@ -13,7 +13,8 @@ from mvmoco_jax.errors import UserError
 from mvmoco_jax.evaluate.encoder import Encoder, Features, fit
 from mvmoco_jax.evaluate.scores import Evaluator, Results
 from mvmoco_jax.evaluate.summary import summarise
-from mvmoco_jax.runtime.checkpoints import restore
+from mvmoco_jax.runtime import hosts
+from mvmoco_jax.runtime.checkpoints import require_same_step, restore
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.trainer import Trainer
@@ -75,6 +76,7 @@ def load_encoder(
     return encode
 
 
+@hosts.one_voice()
 def evaluate_workdir(
     workdir: PathLike, step: int | None = None, data: PathLike | None = None
 ) -> Results:
@@ -88,20 +90,26 @@ def evaluate_workdir(
     Returns:
         The content of `results.json`. With `step` or `data`, it is written beside that file.
     """
-    run = StoredRun(workdir, step)
+    with hosts.together():
+        run = StoredRun(workdir, step)
+        dataset = _other_dataset(run, data) if data else own_dataset(run.workdir)
+    require_same_step(run.workdir, int(run.state.step))
     tags = [] if step is None else [f"step{step}"]
     if data:
-        labels = "auto" if run.reading.labels == "none" else run.reading.labels
-        name, reading = run.record.config.data.name, run.reading._replace(labels=labels)
-        dataset = load_dataset(str(data), name, reading)
         tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
-        say("\n".join(dataset.describe()))
-    else:
-        dataset = own_dataset(run.workdir)
     results = Evaluator(run.trainer, dataset).results(run.checkpoint, starting_weights(run.workdir))
     say(summarise(results))  # first, so that a read-only workdir still shows its scores
-    say(f"Wrote {run.workdir.write_results(results, *tags)}")
+    with hosts.together():
+        say(f"Wrote {run.workdir.write_results(results, *tags)}")
     return results
+
+
+def _other_dataset(run: StoredRun, path: PathLike) -> Dataset:
+    labels = "auto" if run.reading.labels == "none" else run.reading.labels
+    name, reading = run.record.config.data.name, run.reading._replace(labels=labels)
+    dataset = load_dataset(str(path), name, reading)
+    say("\n".join(dataset.describe()))
+    return dataset
 
 
 def _checked(image: Any) -> Image.Image:

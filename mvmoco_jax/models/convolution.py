@@ -26,11 +26,10 @@ def conv(x: jax.Array, channels: int, size: int, stride: int, name: str) -> jax.
 def _by_platform(
     x: jax.Array, kernel: jax.Array, strides: tuple[int, int], padding: Any, **options: Any
 ) -> Any:
-    return jax.lax.platform_dependent(
-        x,
-        kernel,
-        cpu=partial(cpu_convolution.convolve, stride=strides[0]),
-        default=partial(
-            jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options
-        ),
+    stock = partial(
+        jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options
     )
+    if not cpu_convolution.pays_off(x, kernel):
+        return stock(x, kernel)
+    on_cpu = partial(cpu_convolution.convolve, stride=strides[0])
+    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=stock)

@@ -14,6 +14,7 @@ import numpy as np
 # Where Winograd's algorithm evaluates its polynomials. These round less than 0, ±1, ±2.
 _POINTS = {1: (1, -1), 2: (0, 1, -1), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
 _FEWEST_CHANNELS = 8  # below this, its transforms cost more than they save
+_LEAST_WORK = 5_000_000  # multiplications; a smaller layer saves less than it takes to compile
 
 
 class Windows(NamedTuple):
@@ -22,6 +23,10 @@ class Windows(NamedTuple):
     matrix: np.ndarray  # [outputs, pixels of a window]
     stride: int
     margin: int  # the zeros before the first pixel
+
+
+def pays_off(x: jax.Array, kernel: jax.Array) -> bool:
+    return x.size // x.shape[-1] * kernel.size >= _LEAST_WORK
 
 
 @partial(jax.jit, static_argnames="stride")

@@ -25,9 +25,10 @@ _CHARTS = {
 
 
 def write_report(workdirs: Sequence[PathLike], out: PathLike | None = None) -> Path:
-    """By default the page is `report.html`: in the workdir of one run, or here for several."""
-    runs = [_describe(Workdir(workdir)) for workdir in workdirs]
-    path = output_path(out or Path(workdirs[0] if len(runs) == 1 else ".", "report.html"))
+    """By default the page is `report.html`: in a lone workdir on a disk, or else here."""
+    places = [Workdir(workdir) for workdir in workdirs]
+    runs, inside = list(map(_describe, places)), len(places) == 1 and not places[0].in_bucket
+    path = output_path(out or Path(workdirs[0] if inside else ".", "report.html"))
     charts = {}
     for key, title in _CHARTS.items():
         if curves := {i: c for i, run in enumerate(runs) if (c := _curve(run, key))}:

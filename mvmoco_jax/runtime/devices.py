@@ -20,6 +20,11 @@ _CPU_OPTIONS = {
 _CPU_OPTIONS_ONCE = {"xla_backend_optimization_level": 0}
 
 
+def place(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Puts this host's part of an array on its devices, and asks no other host."""
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
+
+
 class Devices:
     def __init__(self, devices: Sequence[Any] | None = None) -> None:
         devices = devices or jax.devices()
@@ -32,7 +37,8 @@ class Devices:
         self.are_cpus: bool = self.first.platform == "cpu"
 
     def __str__(self) -> str:
-        return f"{self.count} x {self.first.device_kind}"
+        hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+        return f"{self.count} x {self.first.device_kind}{hosts}"
 
     def jit(self, function: Callable[..., Any], *, once: bool = False, **options: Any) -> Any:
         """`jax.jit` over the mesh, with replicated results."""
@@ -43,6 +49,15 @@ class Devices:
     def shard(self, batch: jax.Array) -> jax.Array:
         sharded: jax.Array = jax.lax.with_sharding_constraint(batch, self.split)
         return sharded
+
+    def own_rows(self, rows: int) -> list[int]:
+        """Which rows of a split batch lie on this host's devices."""
+        parts = self.split.addressable_devices_indices_map((rows,)).values()
+        return sorted(row for part in parts if part for row in range(rows)[part[0]])
+
+    def from_own_rows(self, own: Any) -> Any:
+        """The split batch of which this host has those rows."""
+        return jax.make_array_from_process_local_data(self.split, own)
 
     def precision(self, setting: str) -> str:
         """Resolves "auto" to bfloat16 where the hardware has it: TPUs, and GPUs from Ampere on."""

@@ -7,6 +7,7 @@ import jax
 
 from mvmoco_jax.core.update import Metrics
 from mvmoco_jax.errors import Diverged
+from mvmoco_jax.runtime.logs import Logs
 from mvmoco_jax.runtime.pace import Pace
 from mvmoco_jax.runtime.progress import ProgressDisplay
 from mvmoco_jax.runtime.trainer import Trainer
@@ -17,12 +18,8 @@ class Monitor:
     """Reads a dispatch's metrics only once the next is under way, so the devices stay busy."""
 
     def __init__(self, trainer: Trainer, workdir: Workdir, start: int) -> None:
-        from tensorboardX import SummaryWriter  # slow to import
-
-        self._trainer, self._workdir = trainer, workdir
+        self._trainer, self._logs = trainer, Logs(workdir, start)
         self._pending: tuple[range, Metrics] | None = None
-        workdir.rewind_metrics(start)
-        self._tensorboard = SummaryWriter(str(workdir.tensorboard), purge_step=start + 1)
         self._display = ProgressDisplay(start, trainer.total_steps, trainer.steps_per_epoch)
         self.pace = Pace(trainer)
 
@@ -39,11 +36,11 @@ class Monitor:
     def flush(self) -> None:
         """Waits for the last step and writes it out, as must happen before its checkpoint."""
         self._settle()
-        self._tensorboard.flush()
+        self._logs.flush()
 
     def close(self) -> None:
         self._display.close()
-        self._tensorboard.close()
+        self._logs.flush()
 
     def _settle(self, score: Callable[[], Mapping[str, float]] | None = None) -> None:
         if self._pending is None:
@@ -59,11 +56,6 @@ class Monitor:
             scores = score() if score and step == steps[-1] else {}
             row |= scores
             if step % config.log_every_steps == 0 or scores or step == self._trainer.total_steps:
-                self._log(step, row)
+                epoch = step / self._trainer.steps_per_epoch
+                self._logs.add({"step": step, **row, "epoch": epoch})
         self._display.show(step, row, self.pace.seconds_per_step)
-
-    def _log(self, step: int, row: dict[str, float]) -> None:
-        row["epoch"] = step / self._trainer.steps_per_epoch
-        self._workdir.append_metrics({"step": step, **row})
-        for name, value in row.items():
-            self._tensorboard.add_scalar(name, value, step)

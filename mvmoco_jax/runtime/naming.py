@@ -29,9 +29,9 @@ def default_workdir(name: str, base: ConfigDict, record: RunRecord) -> Workdir:
     workdir = Workdir(RUNS / f"{stem}-{digest[:6]}")
     if not workdir.holds_run():
         # Data that changed in place must meet its run and be refused, not quietly start another.
-        for sibling in map(Workdir, sorted(RUNS.glob("*"))):
-            if sibling.path.name.startswith(stem) and _same_command(sibling, config):
-                return sibling
+        for sibling in sorted(RUNS.glob("*")):
+            if sibling.name.startswith(stem) and _same_command(Workdir(sibling), config):
+                return Workdir(sibling)
     return workdir
 
 

@@ -30,12 +30,13 @@ class Pace:
 
     @property
     def seconds_per_step(self) -> float:
-        steps, seconds = map(sum, zip(*self._recent, strict=True))
-        return float(seconds / steps)
+        """0 until it is known."""
+        steps, seconds = map(sum, zip((0, 0.0), *self._recent, strict=True))
+        return float(steps and seconds / steps)
 
-    def steps_after(self, step: int) -> int:
+    def steps_after(self, step: int, seconds_per_step: float) -> int:
         """A dispatch ends with its epoch, at a checkpoint, and at either end of a profile."""
-        if not self._recent:
+        if not seconds_per_step:
             return 1
         trainer, profile = self._trainer, self._trainer.config.profile
         seconds = _SECONDS_ON_CPU if trainer.devices.are_cpus else _SECONDS
@@ -44,7 +45,7 @@ class Pace:
         return int(
             min(
                 MOST_STEPS,
-                max(round(seconds / self.seconds_per_step), 1),
+                max(round(seconds / seconds_per_step), 1),
                 *(period - step % period for period in periods if period),
                 *(edge - step for edge in edges if profile.steps and edge > step),
             )

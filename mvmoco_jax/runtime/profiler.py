@@ -1,31 +1,40 @@
 """Records a profiler trace of the steps that `config.profile` chooses."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import jax
 from ml_collections import ConfigDict
 
 from mvmoco_jax.core.state import State
-from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.runtime import hosts
+from mvmoco_jax.runtime.workdir import TENSORBOARD, Workdir
 from mvmoco_jax.terminal import say
 
 
 class Profiler:
     def __init__(self, workdir: Workdir, settings: ConfigDict) -> None:
-        self._folder, self._tracing = workdir.tensorboard, False
-        self._chosen = range(settings.after_step, settings.after_step + settings.steps)
+        self._workdir, steps = workdir, settings.steps if hosts.leads() else 0
+        self._chosen = range(settings.after_step, settings.after_step + steps)
+        self._trace: TemporaryDirectory[str] | None = None
 
     def reach(self, step: int, state: State) -> None:
         """Starts or stops the trace, before the steps that follow `step` go out."""
-        if (step in self._chosen) == self._tracing:
+        if (step in self._chosen) == bool(self._trace):
             return
         jax.block_until_ready(state)  # the trace holds whole steps, and only the chosen ones
-        if self._tracing:
+        if self._trace:
             self.close()
         else:
-            jax.profiler.start_trace(self._folder)
-            self._tracing = True
+            self._trace = TemporaryDirectory()
+            jax.profiler.start_trace(self._trace.name)
 
     def close(self) -> None:
-        if self._tracing:
-            self._tracing = False
-            jax.profiler.stop_trace()
-            say(f"Wrote a profiler trace under {self._folder / 'plugins/profile'}")
+        trace, self._trace = self._trace, None
+        if trace:
+            with trace as folder:
+                jax.profiler.stop_trace()
+                for file in filter(Path.is_file, Path(folder).rglob("*")):
+                    name = f"{TENSORBOARD}/{file.relative_to(folder).as_posix()}"
+                    self._workdir.write(name, file.read_bytes())
+            say(f"Wrote a profiler trace under {self._workdir / TENSORBOARD}/plugins/profile")

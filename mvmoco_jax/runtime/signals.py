@@ -6,7 +6,10 @@ from typing import Any, Self
 
 
 class StopRequest:
-    """Notes the first Ctrl-C or SIGTERM. A second one has its usual effect."""
+    """Notes Ctrl-C and SIGTERM.
+
+    A second Ctrl-C does not wait. A second SIGTERM does, since schedulers and launchers repeat it.
+    """
 
     def __init__(self) -> None:
         self.signal_number = 0
@@ -23,5 +26,6 @@ class StopRequest:
             signal.signal(number, handler)
 
     def _note(self, number: int, _: object) -> None:
-        self.signal_number = number
-        self.__exit__()
+        self.signal_number = self.signal_number or number
+        if number == signal.SIGINT:
+            signal.signal(number, self._usual[number])

@@ -1,6 +1,6 @@
 """A run's pure functions, jitted over the devices."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from mvmoco_jax.core.state import State, initial_state
 from mvmoco_jax.core.step import repeat, train_step
 from mvmoco_jax.models.weights import Weights
 from mvmoco_jax.runtime.compile_cache import keep_compiled_programs
-from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.runtime.devices import Devices, place
 
 
 class Trainer:
@@ -26,7 +26,6 @@ class Trainer:
         self.steps_per_epoch: int = images // config.batch_size
         self.total_steps: int = config.epochs * self.steps_per_epoch
         self.method = build_method(config, self.steps_per_epoch, self.precision)
-        self.step_key = jax.device_put(stream_key(config.seed, Stream.STEP), devices.replicated)
         self.recipes = build_recipes(config)
         step = partial(train_step, self.method, self.recipes, inputs, devices.shard)
         self.steps = devices.jit(partial(repeat, step), donate_argnums=0)
@@ -34,6 +33,12 @@ class Trainer:
         self._initialise = devices.jit(
             partial(initial_state, self.method, batch_size=config.batch_size), once=True
         )
+
+    @cached_property
+    def step_key(self) -> jax.Array:
+        bits = jax.random.key_data(stream_key(self.config.seed, Stream.STEP))
+        key: jax.Array = jax.random.wrap_key_data(place(bits, self.devices.replicated))
+        return key
 
     def initial_state(self, start: Weights | None = None) -> State:
         backbone = start and start.variables(like=self.abstract_state().backbone)

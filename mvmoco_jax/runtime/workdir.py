@@ -1,45 +1,55 @@
-"""A run's directory. Every file in it but Orbax's and TensorBoard's is read and written here."""
+"""What a run keeps, on a disk or in a bucket. Every host reads it, and only the leader writes."""
 
+import errno
 import json
 import os
+import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import filelock
-from etils import epath
-
-from mvmoco_jax.errors import UserError
-from mvmoco_jax.files import whole
+from mvmoco_jax.errors import UserError, brief
+from mvmoco_jax.runtime import hosts
+from mvmoco_jax.runtime.bucket import SCHEME, Bucket
+from mvmoco_jax.runtime.disk import Disk
 from mvmoco_jax.runtime.record import RunRecord
 
 PathLike = str | os.PathLike[str]
 
+RECORD, METRICS, RESULTS = "config.json", "metrics.jsonl", "results.json"
+CHECKPOINTS, TENSORBOARD, START = "checkpoints", "tensorboard", "start.safetensors"
+_SKIPPED = "skipped.json"
+_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+
 
 class Workdir:
     def __init__(self, path: PathLike) -> None:
-        if "://" in os.fspath(path):
-            raise UserError(f"A workdir must be a directory on a mounted disk, and {path} is not.")
         self._shown = os.fspath(path)
-        self.path = epath.Path(path).expanduser().resolve()
-        self.checkpoints = self.path / "checkpoints"
-        self.tensorboard = self.path / "tensorboard"
-        self.start = self.path / "start.safetensors"
-        self._record = self.path / "config.json"
-        self._metrics = self.path / "metrics.jsonl"
+        self.in_bucket = self._shown.startswith(SCHEME)
+        if "://" in self._shown and not self.in_bucket:
+            raise UserError(f"A workdir is a directory or a {SCHEME} path, and {path} is neither.")
+        self.storage = Bucket(self._shown) if self.in_bucket else Disk(self._shown)
 
     def __str__(self) -> str:
         return self._shown
 
+    def __truediv__(self, name: str) -> str:
+        return f"{self._shown.rstrip('/')}/{name}"
+
+    @property
+    def resume_command(self) -> str:
+        on_many = " --distributed" if hosts.count() > 1 else ""
+        return f"mvmoco train --resume {shlex.quote(self._shown)}{on_many}"
+
     def holds_run(self) -> bool:
-        return bool(self._record.exists())
+        return RECORD in self.storage.names()
 
     def record(self) -> RunRecord:
-        if not self.path.is_dir() or not self.holds_run():
-            cause = "it has no config.json" if self.path.exists() else "it does not exist"
+        if (content := self.storage.read(RECORD)) is None:
+            cause = f"it has no {RECORD}" if self.storage.names() else "it is empty or missing"
             raise UserError(f"{self} is not the workdir of a run: {cause}.")
-        return RunRecord.from_json(self._record.read_bytes(), str(self._record))
+        return RunRecord.from_json(content, self / RECORD)
 
     @contextmanager
     def claim(self, record: RunRecord) -> Iterator[RunRecord]:
@@ -47,85 +57,83 @@ class Workdir:
 
         Gives the record to go on with, in which what was measured at the run's start stands.
         """
-        self._refuse_if_foreign(record)
-        self.path.mkdir(parents=True, exist_ok=True)
-        # The system drops this lock when its holder dies.
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"Another run is training in {self}. Stop it, or choose another --workdir."
-            ) from None
-        try:
-            self._refuse_if_foreign(record)  # one may have come and gone since the first look
-            if self.holds_run():
-                record = replace(self.record(), config=record.config)
-            _write_whole(self._record, record.to_json())
-            yield record
-        finally:
-            lock.release()
+        with ExitStack() as held:
+            with hosts.together():
+                if hosts.leads():
+                    self._refuse_if_foreign(record)
+                    held.enter_context(self.storage.lock())
+                    self._refuse_if_foreign(record)  # one may have come and gone meanwhile
+                    if self.holds_run():
+                        record = replace(self.record(), config=record.config)
+                    self.write(RECORD, record.to_json().encode())
+            with hosts.together():
+                if not self.holds_run():
+                    raise UserError(
+                        f"The hosts do not share {self}. Give a --workdir on a shared disk, or "
+                        f"a {SCHEME} path."
+                    )
+                self._refuse_if_foreign(record)  # this host may have other settings or data
+            yield self.record()
 
     def _refuse_if_foreign(self, record: RunRecord) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{self} is a file. Give a directory as --workdir.")
         if self.holds_run():
             if differences := self.record().differences(record):
                 raise UserError(
                     f"{self} belongs to a run with other settings: {'; '.join(differences)}.\n"
                     "Choose another --workdir, or continue that run with --resume."
                 )
-            return
-        for path in (self.checkpoints, self._metrics, self.path / "results.json"):
-            if path.exists():
-                raise UserError(
-                    f"{self} has {path.name} but no config.json, so it belongs to something else. "
-                    "Choose another --workdir."
-                )
+        elif theirs := sorted({CHECKPOINTS, METRICS, RESULTS} & set(self.storage.names())):
+            raise UserError(
+                f"{self} has {theirs[0]} but no {RECORD}, so it belongs to something else. "
+                "Choose another --workdir."
+            )
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Orbax reports a full disk as a ValueError, among others
+            full = (f"the disk is full ({words})" for words in _NO_ROOM if words in str(error))
+            raise UserError(
+                f"Cannot write {self / name}: {next(full, brief(error))}.\n"
+                "Earlier checkpoints are intact. Mend that, then run the same command again."
+            ) from error
+
+    def write(self, name: str, content: bytes) -> None:
+        if hosts.leads():
+            with self.writing(name):
+                self.storage.write(name, content)
+
+    def append(self, name: str, content: bytes) -> None:
+        if hosts.leads():
+            with self.writing(name):
+                self.storage.append(name, content)
 
     def metrics(self) -> list[dict[str, float]]:
         rows = []
-        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
+        for line in (self.storage.read(METRICS) or b"").splitlines():
             with suppress(ValueError):  # a line that a kill tore, or that is being written
                 rows.append(json.loads(line))
         return rows
 
-    def rewind_metrics(self, step: int) -> None:
-        """Drops what was logged after `step`, which a resumed run logs again."""
-        kept = (json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step)
-        _write_whole(self._metrics, "".join(kept))
-
-    def append_metrics(self, row: Mapping[str, float]) -> None:
-        with self._metrics.open("a") as file:
-            file.write(json.dumps(row) + "\n")
-
-    def write_results(self, results: Mapping[str, Any], *tags: str) -> epath.Path:
-        """Writes `results.json` or, with tags, a file beside it that is named after them."""
-        path = self.path / f"{'-'.join(['results', *tags])}.json"
-        _write_whole(path, json.dumps(results, indent=2) + "\n")
-        return path
-
     def results(self) -> dict[str, Any]:
-        return self._read("results.json")
+        return self._read_json(RESULTS)
+
+    def write_results(self, results: Mapping[str, Any], *tags: str) -> str:
+        """Writes `results.json` or, with tags, a file beside it that is named after them."""
+        name = f"{'-'.join(['results', *tags])}.json"
+        self._write_json(name, results)
+        return self / name
 
     def skipped(self) -> dict[str, str]:
-        return self._read("skipped.json")
+        return self._read_json(_SKIPPED)
 
     def note_skipped(self, causes: Mapping[str, str]) -> None:
         if causes:
-            listed = json.dumps(self.skipped() | dict(causes), indent=2)
-            _write_whole(self.path / "skipped.json", listed + "\n")
+            self._write_json(_SKIPPED, self.skipped() | dict(causes))
 
-    def keep_start(self, content: bytes) -> None:
-        with whole(self.start) as draft:
-            draft.write_bytes(content)
+    def _read_json(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.storage.read(name) or b"{}"))
 
-    def _read(self, name: str) -> dict[str, Any]:
-        return (
-            dict(json.loads((self.path / name).read_bytes())) if (self.path / name).exists() else {}
-        )
-
-
-def _write_whole(path: epath.Path, text: str) -> None:
-    with whole(path) as draft:
-        draft.write_text(text)
+    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        self.write(name, f"{json.dumps(content, indent=2)}\n".encode())

@@ -25,7 +25,7 @@ def to_safetensors(weights: Weights) -> bytes:
     return safetensors.numpy.save({**weights.tensors, **counters}, metadata)
 
 
-def read_weights(path: Path) -> Weights:
+def read_weights(path: Path, shown: str = "") -> Weights:
     """The inputs' statistics are the file's own, or timm's beside it, or else ImageNet's."""
     with path.open("rb") as file:
         is_safetensors = file.read(9).endswith(b"{")
@@ -42,8 +42,8 @@ def read_weights(path: Path) -> Weights:
         return Weights(backbone_tensors(tensors), mean, std)
     except Exception as error:  # damage surfaces as nearly any type
         raise UserError(
-            f"{path} is cut short, or is neither a safetensors file nor a state dict that "
-            "torch.save wrote. Fetch or save it again."
+            f"{shown or path} is cut short, or is neither a safetensors file nor a state dict "
+            "that torch.save wrote. Fetch or save it again."
         ) from error
 
 

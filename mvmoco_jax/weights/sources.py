@@ -3,13 +3,15 @@
 import json
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.models.weights import Weights
+from mvmoco_jax.runtime.bucket import SCHEME
 from mvmoco_jax.runtime.checkpoints import restore
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.trainer import Trainer
-from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.runtime.workdir import START, Workdir
 from mvmoco_jax.weights.files import read_weights
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
@@ -23,13 +25,14 @@ def _on_hub(name: str) -> bool:
 
 
 def absolute_name(name: str) -> str:
-    return name if not name or _on_hub(name) else str(Path(name).expanduser().absolute())
+    elsewhere = not name or _on_hub(name) or name.startswith(SCHEME)
+    return name if elsewhere else str(Path(name).expanduser().absolute())
 
 
 def load_weights(name: str) -> Weights:
     if _on_hub(name):
         return read_weights(_download(name))
-    if Path(name).is_dir():
+    if name.startswith(SCHEME) or Path(name).is_dir():
         return weights_of_run(Workdir(name))
     if not Path(name).exists():
         raise UserError(
@@ -50,9 +53,11 @@ def starting_weights(workdir: Workdir) -> Weights | None:
     """The run's own copy of those that it started from."""
     if not workdir.record().config.model.weights:
         return None
-    if not workdir.start.exists():
-        raise UserError(f"{workdir} has lost {workdir.start.name}. Train again to put it back.")
-    return read_weights(Path(workdir.start))
+    if (content := workdir.storage.read(START)) is None:
+        raise UserError(f"{workdir} has lost {START}. Train again to put it back.")
+    with TemporaryDirectory() as folder:  # safetensors reads metadata only from a file
+        Path(folder, START).write_bytes(content)
+        return read_weights(Path(folder, START), shown=workdir / START)
 
 
 def _download(name: str) -> Path:

@@ -22,10 +22,10 @@ torch = from_torch_extra("torch")
 from_torch_extra("lightly")
 from benchmarks.peer import pipeline, step  # noqa: E402
 
-SHRUNK = TINY | {"method.queue_size": 32, "optimizer.schedule": "constant"}
+# With four channels, PyTorch 2.14 gets a channels-last gradient wrong on CPUs without AVX-512.
+SHRUNK = TINY | {"model.width": 8, "method.queue_size": 32, "optimizer.schedule": "constant"}
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("preset", ["mvmoco", "fast_moco"])
 def test_the_tuned_step_has_our_losses(preset):
     config = configured(f"small:{preset}", SHRUNK | {"model.bn_groups": 1})

@@ -17,11 +17,10 @@ from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.trainer import Trainer
 from tests.support import TINY, configured
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 INPUTS = InputFormat(16, (0.0,) * 3, (1.0,) * 3)
 IMAGES = np.random.default_rng(0).integers(0, 256, (64, 16, 16, 3), np.uint8)
 SIZES = np.full((64, 2), 16)
+PLAIN = TINY | {"method.targets": 1, "augment.jitter": 0}  # quick to compile
 
 
 def trainer_and_epoch(spec, fields):
@@ -53,7 +52,7 @@ def test_step_lowers_for_accelerators(preset):
 def test_bfloat16_follows_float32():
     losses = []
     for precision in ("float32", "bfloat16"):
-        trainer, epoch = trainer_and_epoch("small", TINY | {"precision": precision})
+        trainer, epoch = trainer_and_epoch("small", PLAIN | {"precision": precision})
         _, history = trainer.steps(trainer.initial_state(), epoch, trainer.step_key, 3)
         losses.append(history["loss"][:3].tolist())
     assert losses[0] != losses[1]
@@ -61,7 +60,7 @@ def test_bfloat16_follows_float32():
 
 
 def test_one_dispatch_is_its_steps_one_by_one():
-    trainer, epoch = trainer_and_epoch("small", TINY)
+    trainer, epoch = trainer_and_epoch("small", PLAIN | {"precision": "float32"})
     state, losses = trainer.initial_state(), []
     for _ in range(3):
         donated = state
@@ -74,10 +73,10 @@ def test_one_dispatch_is_its_steps_one_by_one():
 
 
 def test_remat_needs_less_memory_for_the_same_step():
-    fields = {"model.backbone": "resnet18", "model.width": 8, "method.targets": 1, "batch_size": 32}
+    fields = {"model.backbone": "resnet18", "model.width": 8, "batch_size": 32}
     states, sizes = [], []
     for remat in (False, True):
-        trainer, epoch = trainer_and_epoch("small", TINY | fields | {"model.remat": remat})
+        trainer, epoch = trainer_and_epoch("small", PLAIN | fields | {"model.remat": remat})
         arguments = trainer.initial_state(), epoch, trainer.step_key, 1
         compiled = trainer.steps.lower(*arguments).compile()
         states.append(compiled(*arguments)[0])

@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 from itertools import count
 
 import jax
@@ -14,8 +15,8 @@ from mvmoco_jax.runtime.devices import Devices
 PICTURES = Pictures.of(np.random.default_rng(0).integers(0, 256, (11, 9, 9, 3), np.uint8), "train")
 
 
-def batches(steps, seed=0, workers=2):
-    arguments = PICTURES, 4, seed, workers, Devices().split, [Recipe()] * 2, 4, steps
+def batches(steps, seed=0, workers=2, rows=range(4), pictures=PICTURES):
+    arguments = pictures, 4, seed, workers, Devices().split, rows, [Recipe()] * 2, 4, steps
     with closing(streaming.StreamingLoader(*arguments)) as loader:
         return [jax.tree.map(np.ndarray.tolist, jax.device_get(loader.feed(s))) for s in steps]
 
@@ -28,6 +29,14 @@ def test_a_batch_depends_only_on_the_seed_and_the_step():
     assert all(len(set(epoch)) == 8 for epoch in epochs)
     assert len(set(map(tuple, epochs))) == 4
     assert all(first != second for first, second in whole[0].views)
+
+
+def test_a_host_reads_only_its_share():
+    whole, read = batches(range(5)), []
+    watched = replace(PICTURES, read=lambda i: read.append(i) or PICTURES.read(i))
+    share = batches(range(5), rows=[1, 3], pictures=watched)
+    assert share == [(batch.views[1::2], batch.ids[1::2]) for batch in whole]
+    assert sorted(read) == sorted(i for batch in share for i in batch.ids)
 
 
 def test_host_and_device_crop_alike_and_no_padding_leaks_in():

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from mvmoco_jax.models.cpu_convolution import convolve
@@ -23,7 +23,8 @@ def value_and_gradients(function, x, kernel):
     return y, *pull(jnp.cos(jnp.arange(y.size, dtype=y.dtype)).reshape(y.shape))
 
 
-@settings(max_examples=8)
+@pytest.mark.usefixtures("optimised")
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     height=st.integers(1, 13),
     width=st.integers(1, 13),
@@ -51,7 +52,6 @@ def test_values_and_gradients_are_the_stock_ones(height, width, size, stride, ch
         np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max(), strict=True)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_bfloat16_is_rounded_only_at_the_end():
     x, kernel = (
         jax.random.normal(jax.random.key(0), shape, jnp.bfloat16)

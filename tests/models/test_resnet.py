@@ -69,7 +69,6 @@ def test_training_mode_and_running_statistics(name):
     assert_same_tree(updated["batch_stats"], variables_of(theirs)["batch_stats"], 1e-4)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_starts_from_the_same_distribution():
     theirs = variables_of(torchvision_resnet("resnet10", "imagenet", zero_init_residual=True))
     model = RESNETS["resnet10"](zero_last_scale=True)

@@ -1,16 +1,22 @@
+import os
+import shutil
 from contextlib import closing
 
 import chex
+import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from mvmoco_jax import UserError
+from mvmoco_jax.cli import main
+from mvmoco_jax.evaluate.stored import StoredRun
 from mvmoco_jax.prepare import prepare
 from mvmoco_jax.runtime.checkpoints import CheckpointWriter, restore, saved_steps
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.trainer import Trainer
 from mvmoco_jax.runtime.workdir import Workdir
-from tests.support import TINY, configured, metrics
+from tests.support import TINY, configured, losses, snapshot
 
 
 def trainer_for(preset, fields):
@@ -47,10 +53,64 @@ def test_a_state_that_is_not_finite_is_never_saved(tmp_path):
     assert saved_steps(workdir) == []
 
 
-def test_a_damaged_checkpoint_is_named_and_never_trained_over(workdir, refusal):
-    before = metrics(workdir)
-    for file in (workdir / "checkpoints/12/state").rglob("d/*"):
-        file.write_bytes(file.read_bytes()[:100])
-    assert "checkpoints/12 cannot be read" in refusal("train", "--resume", workdir)
-    assert metrics(workdir) == before
-    assert saved_steps(Workdir(workdir)) == [8, 10, 12]
+def data_files(checkpoint):
+    return sorted(checkpoint.glob("**/d/*"), key=lambda file: file.stat().st_size)
+
+
+def flip_a_bit(file):
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+
+
+def flip_bits(checkpoint):
+    for file in data_files(checkpoint):
+        flip_a_bit(file)
+
+
+def cut_short(checkpoint):
+    for file in data_files(checkpoint):
+        os.truncate(file, 100)
+
+
+def empty(checkpoint):
+    shutil.rmtree(checkpoint)
+    checkpoint.mkdir()
+
+
+def test_one_flipped_bit_of_an_array_is_noticed(tmp_path):
+    trainer, workdir = trainer_for("mvmoco", {"method.queue_size": 100_000}), Workdir(tmp_path)
+    state = trainer.initial_state()
+    # Random bits do not compress, so no decoder stumbles over the flip.
+    owners = np.random.default_rng(0).integers(-(2**31), 2**31, 100_000, np.int32)
+    keys = jax.tree.map(np.zeros_like, state.queues.keys)
+    save(workdir, trainer, state._replace(queues=state.queues._replace(keys=keys, owners=owners)))
+    flip_a_bit(data_files(tmp_path / "checkpoints/0")[-1])
+    with pytest.raises(UserError, match="checksum is wrong"):
+        restore(workdir, trainer.abstract_state())
+
+
+def test_damaged_checkpoints_are_set_aside_and_the_run_goes_on(workdir, finished, capsys):
+    flip_bits(workdir / "checkpoints/12")
+    cut_short(workdir / "checkpoints/10")
+    flipped, before = data_files(workdir / "checkpoints/12")[-1].read_bytes(), snapshot(workdir)
+    assert StoredRun(workdir).state.step == 8
+    assert "checkpoints/12 is damaged" in capsys.readouterr().out
+    assert snapshot(workdir) == before
+
+    assert main(["train", "--resume", str(workdir)]) == 0
+    output = capsys.readouterr().out
+    assert (output.count("is damaged"), output.count("aside as")) == (2, 2)
+    assert "Resuming from step 8" in output
+    assert losses(workdir) == losses(finished[0])
+    assert data_files(next(workdir.glob("damaged/12-*")))[-1].read_bytes() == flipped
+    assert StoredRun(workdir).state.step == 12
+
+
+def test_a_run_whose_checkpoints_are_all_damaged_is_refused(workdir, refusal):
+    for step, damage in ((8, flip_bits), (10, cut_short), (12, empty)):
+        damage(workdir / f"checkpoints/{step}")
+    before = losses(workdir), snapshot(workdir / "checkpoints")
+    assert "No other checkpoint is sound" in refusal("train", "--resume", workdir)
+    assert "checkpoints/8 is damaged" in refusal("eval", workdir, "--step=8")
+    assert (losses(workdir), snapshot(workdir / "checkpoints")) == before

@@ -15,7 +15,7 @@ def ends_of_dispatches(seconds_per_step, epoch, fields):
     trainer = SimpleNamespace(config=config, devices=devices, steps_per_epoch=epoch)
     pace = Pace(trainer, clock=lambda: ends[-1] * seconds_per_step)
     while ends[-1] < 2 * epoch:
-        count = pace.steps_after(ends[-1])
+        count = pace.steps_after(ends[-1], pace.seconds_per_step)
         assert 1 <= count <= MOST_STEPS
         ends.append(ends[-1] + count)
         pace.finished(count)

@@ -1,0 +1,81 @@
+"""What each device holds and sends in the ImageNet step: `python -m benchmarks.scaling`.
+
+Nothing runs. The figures are read from the step as the TPU compiler leaves it, which needs the tpu
+extra and no TPU.
+"""
+
+import argparse
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+from ml_collections import ConfigDict
+
+from mvmoco_jax import load_config
+from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.core.feeds import Crops
+from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.runtime.memory import bytes_needed
+from mvmoco_jax.runtime.trainer import Trainer
+
+IMAGES = 1_281_167
+_KINDS = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
+_COLLECTIVE = re.compile(rf" = (.*?) ({_KINDS})(?:-done)?\(")
+_ARRAY = re.compile(r"\b[a-z]+(\d*)\[([\d,]*)\]")
+
+
+def arguments(trainer: Trainer, replicated: Any, split: Any) -> tuple[Any, ...]:
+    """The shapes of what the step takes when its images stream."""
+    batch, size, like = trainer.config.batch_size, trainer.inputs.size, jax.ShapeDtypeStruct
+    views = like((batch, len(trainer.recipes), size, size, 3), np.uint8, sharding=split)
+    state, key, count = jax.tree.map(
+        lambda leaf: like(leaf.shape, leaf.dtype, sharding=replicated),
+        (trainer.abstract_state(), jax.random.key(0), np.int32(1)),
+    )
+    return state, Crops(views, like((batch,), np.int32, sharding=split)), key, count
+
+
+def compile_step(config: ConfigDict, devices: Devices) -> Any:
+    inputs = InputFormat(config.data.image_size, (0.5,) * 3, (0.25,) * 3)
+    trainer = Trainer(config, inputs, IMAGES, devices)
+    return trainer.steps.lower(*arguments(trainer, devices.replicated, devices.split)).compile()
+
+
+def collectives(compiled: Any) -> Iterator[tuple[str, int]]:
+    """Each one's kind, and the bytes of its result on one device."""
+    for shapes, kind in _COLLECTIVE.findall(compiled.as_text()):
+        sizes = (
+            int(bits or 8) // 8 * math.prod(map(int, filter(None, sides.split(","))))
+            for bits, sides in _ARRAY.findall(shapes)
+        )
+        yield kind, sum(sizes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.scaling")
+    parser.add_argument("--config", default="imagenet:fast_moco")
+    parser.add_argument("--topologies", nargs="+", default=["v5e:2x4", "v5e:8x8", "v5e:16x16"])
+    args = parser.parse_args()
+    os.environ["TPU_SKIP_MDS_QUERY"] = "1"  # or the TPU library asks Google's metadata server
+    jax.config.update("jax_platforms", "cpu")
+    for name in args.topologies:
+        devices = Devices(topologies.get_topology_desc(name, "tpu").devices)
+        compiled = compile_step(load_config(args.config), devices)
+        print(
+            f"{name}, for each of {devices.count} devices: {bytes_needed(compiled) / 1e9:.2f} GB, "
+            f"{compiled.cost_analysis()['flops'] / 1e9:,.0f} GFLOP a step"
+        )
+        found = list(collectives(compiled))
+        for kind, count in Counter(kind for kind, _ in found).items():
+            total = sum(size for each, size in found if each == kind)
+            print(f"  {count} x {kind}, {total / 1e6:.2f} MB in all", flush=True)
+
+
+if __name__ == "__main__":
+    main()
