@@ -1,32 +1,31 @@
 """What each device holds and sends in the ImageNet step: `python -m benchmarks.scaling`.
 
-Nothing runs. The figures are read from the step as the TPU compiler leaves it, which needs the tpu
-extra and no TPU.
+Nothing runs. The figures are read from the step as XLA partitions it over simulated CPU devices.
 """
 
 import argparse
 import math
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import numpy as np
-from jax.experimental import topologies
 from ml_collections import ConfigDict
 
 from mvmoco_jax import load_config
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.core.feeds import Crops
+from mvmoco_jax.models import cpu_convolution
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.memory import bytes_needed
 from mvmoco_jax.runtime.trainer import Trainer
 
 IMAGES = 1_281_167
 _KINDS = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
-_COLLECTIVE = re.compile(rf" = (.*?) ({_KINDS})(?:-done)?\(")
+_COLLECTIVE = re.compile(rf" = (.*?) ({_KINDS})\(")
 _ARRAY = re.compile(r"\b[a-z]+(\d*)\[([\d,]*)\]")
 
 
@@ -44,7 +43,9 @@ def arguments(trainer: Trainer, replicated: Any, split: Any) -> tuple[Any, ...]:
 def compile_step(config: ConfigDict, devices: Devices) -> Any:
     inputs = InputFormat(config.data.image_size, (0.5,) * 3, (0.25,) * 3)
     trainer = Trainer(config, inputs, IMAGES, devices)
-    return trainer.steps.lower(*arguments(trainer, devices.replicated, devices.split)).compile()
+    shapes = arguments(trainer, devices.replicated, devices.split)
+    with patch.object(cpu_convolution, "pays_off", return_value=False):  # as on an accelerator
+        return trainer.steps.lower(*shapes).compile()
 
 
 def collectives(compiled: Any) -> Iterator[tuple[str, int]]:
@@ -60,21 +61,22 @@ def collectives(compiled: Any) -> Iterator[tuple[str, int]]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scaling")
     parser.add_argument("--config", default="imagenet:fast_moco")
-    parser.add_argument("--topologies", nargs="+", default=["v5e:2x4", "v5e:8x8", "v5e:16x16"])
+    parser.add_argument("--devices", nargs="+", type=int, default=[8, 64, 256])
     args = parser.parse_args()
-    os.environ["TPU_SKIP_MDS_QUERY"] = "1"  # or the TPU library asks Google's metadata server
     jax.config.update("jax_platforms", "cpu")
-    for name in args.topologies:
-        devices = Devices(topologies.get_topology_desc(name, "tpu").devices)
-        compiled = compile_step(load_config(args.config), devices)
+    jax.config.update("jax_num_cpu_devices", max(args.devices))
+    jax.config.update("jax_disable_most_optimizations", True)
+    for count in args.devices:
+        compiled = compile_step(load_config(args.config), Devices(jax.devices()[:count]))
         print(
-            f"{name}, for each of {devices.count} devices: {bytes_needed(compiled) / 1e9:.2f} GB, "
-            f"{compiled.cost_analysis()['flops'] / 1e9:,.0f} GFLOP a step"
+            f"For each of {count} devices: {compiled.cost_analysis()['flops'] / 1e9:,.0f} GFLOP, "
+            f"{bytes_needed(compiled) / 1e9:.2f} GB, of which "
+            f"{compiled.memory_analysis().alias_size_in_bytes / 1e9:.2f} are the state"
         )
         found = list(collectives(compiled))
-        for kind, count in Counter(kind for kind, _ in found).items():
+        for kind, times in Counter(kind for kind, _ in found).items():
             total = sum(size for each, size in found if each == kind)
-            print(f"  {count} x {kind}, {total / 1e6:.2f} MB in all", flush=True)
+            print(f"  {times} x {kind}, {total / 1e6:.2f} MB in all", flush=True)
 
 
 if __name__ == "__main__":

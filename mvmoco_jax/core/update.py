@@ -1,6 +1,7 @@
 """One update of momentum contrast, for every method. It has no randomness of its own."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -41,10 +42,12 @@ def update(
     """
 
     def encode_keys(target: Params, view: jax.Array, order: jax.Array) -> jax.Array:
-        # Without `shard`, every device would encode the whole shuffled batch.
         variables = {"params": target, "batch_stats": state.batch_stats}
-        keys: Any = method.network.apply(variables, shard(view[order]), method=Network.project)
-        return shard(normalise(keys)[jnp.argsort(order)])
+        project: Any = partial(method.network.apply, variables, method=Network.project)
+        if not method.shuffle_keys:  # any indexing would send the whole view to every device
+            return shard(normalise(project(view)))
+        # Without `shard`, every device would encode the whole shuffled batch.
+        return shard(normalise(project(shard(view[order])))[jnp.argsort(order)])
 
     # 1. Move the targets.
     targets = move_targets(state.targets, state.params, method.momentum(state.step))

@@ -20,27 +20,25 @@ from tests.support import ROOT
 ON_ONE_AND_FOUR = """
 import json, jax
 from benchmarks.scaling import collectives, compile_step
-from mvmoco_jax.models import cpu_convolution
 from mvmoco_jax.runtime.devices import Devices
 from tests.support import TINY, configured
 
-cpu_convolution.pays_off = lambda x, kernel: False  # as on an accelerator
-fields = {"batch_size": 256, "method.queue_size": 256, "method.targets": 1, "model.bn_groups": 4}
-config = configured("small", TINY | fields | {"augment.jitter": 0})
-steps = [compile_step(config, Devices(jax.devices()[:count])) for count in (1, 4)]
-print(json.dumps([[step.cost_analysis()["flops"], list(collectives(step))] for step in steps]))
+fields = TINY | {"batch_size": 256, "method.queue_size": 256, "method.targets": 1}
+for devices, groups in ((1, 4), (4, 4), (4, 1)):
+    config = configured("small", fields | {"augment.jitter": 0, "model.bn_groups": groups})
+    step = compile_step(config, Devices(jax.devices()[:devices]))
+    print(json.dumps([step.cost_analysis()["flops"], sum(n for _, n in collectives(step))]))
 """
 
 
 def test_each_device_encodes_only_its_share():
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     output = subprocess.check_output([sys.executable, "-c", ON_ONE_AND_FOUR], cwd=ROOT, env=env)
-    (whole, alone), (share, exchanged) = json.loads(output)
+    (whole, alone), (share, shuffled), (_, unshuffled) = map(json.loads, output.splitlines())
     assert 0.24 < share / whole < 0.29  # a target that encoded the whole batch would give 0.44
-    assert alone == []
-    # Only the shuffle of the key view moves images. No feature map leaves its device.
+    # Only the shuffle of a key view moves images. No feature map leaves its device.
     view = 256 * 16 * 16 * 3 * 4
-    assert view < sum(size for _, size in exchanged) < 1.5 * view
+    assert alone == 0 < unshuffled < 0.5 * view < view < shuffled < 1.5 * view
 
 
 def test_the_imagenet_step_lowers_for_64_accelerators():

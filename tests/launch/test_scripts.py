@@ -167,7 +167,9 @@ def test_slurm_requeues_after_a_crash_but_not_for_ever(
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
-def test_slurm_saves_and_requeues_at_its_time_limit_but_not_when_cancelled(cancelled, calls, tmp_path):
+def test_slurm_saves_and_requeues_at_its_time_limit_but_not_when_cancelled(
+    cancelled, calls, tmp_path
+):
     job = launch("slurm.sh", "--", "train")
     wait_for(lambda: calls("mvmoco"), job)
     os.kill(int((tmp_path / "job").read_text()), signal.SIGTERM if cancelled else signal.SIGUSR1)
