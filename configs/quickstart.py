@@ -7,7 +7,7 @@ from mvmoco_jax.config import everyday_config
 
 def get_config(preset: str = "mvmoco") -> ConfigDict:
     config = everyday_config(preset)
-    config.epochs = 30
+    config.epochs = 60
     config.batch_size = 64
     config.log_every_steps = 10
     config.data.name = "digits"

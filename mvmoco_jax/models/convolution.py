@@ -26,7 +26,7 @@ def conv(x: jax.Array, channels: int, size: int, stride: int, name: str) -> jax.
 def _by_platform(
     x: jax.Array, kernel: jax.Array, strides: tuple[int, int], padding: Any, **options: Any
 ) -> Any:
-    stock = partial(
+    stock: Any = partial(
         jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options
     )
     if not cpu_convolution.pays_off(x, kernel):

@@ -167,7 +167,7 @@ def _hush_echoes() -> None:
 
 def _checksum(state: State) -> int:
     """Orbax would read a flipped bit without a word."""
-    return sum(zlib.crc32(np.ascontiguousarray(leaf)) for leaf in jax.tree.leaves(state))
+    return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(state))
 
 
 def _read(folder: Path, abstract_state: Any) -> Checkpoint:
