@@ -93,16 +93,16 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays(workdir, finished):
     assert process.returncode == 1
     assert "checkpoints/10: the disk is full" in output.splitlines()[-2]
     assert "Traceback" not in output
-    assert [path.name for path in (workdir / "checkpoints").iterdir()] == ["8"]
+    assert saved_steps(Workdir(workdir)) == [8]
     assert main(["train", "--resume", str(workdir)]) == 0
+    assert [path.name for path in (workdir / "checkpoints").iterdir()] == ["12"]
     assert losses(workdir) == losses(finished[0])
 
 
 def test_other_commands_work_beside_a_live_run_and_a_second_run_does_not(tiny, tmp_path, refusal):
-    """The run saves at every step and keeps one checkpoint, so it deletes what they are reading."""
     workdir, data = tmp_path / "run", next(word for word in tiny if "data.path" in word)
-    options = ["--config.epochs=100000", "--config.checkpoint.every_steps=1"]
-    process = start(*tiny, *options, "--config.checkpoint.keep=1", f"--workdir={workdir}")
+    options = ["--config.epochs=100000", "--config.checkpoint.every_steps=4"]
+    process = start(*tiny, *options, f"--workdir={workdir}")
     try:
         wait_for(lambda: saved_steps(Workdir(workdir)), process)
         assert "Another run is training" in refusal("train", "--resume", workdir)

@@ -4,12 +4,9 @@ Every host holds all of it. So the leader saves alone, each host reads for itsel
 says nothing of how devices are laid out.
 """
 
-import logging
-import sys
 import time
 import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +19,7 @@ from mvmoco_jax.core.state import State
 from mvmoco_jax.errors import Diverged, UserError, brief
 from mvmoco_jax.runtime import hosts
 from mvmoco_jax.runtime.devices import place
+from mvmoco_jax.runtime.echoes import hush_echoes
 from mvmoco_jax.runtime.workdir import CHECKPOINTS, Workdir
 from mvmoco_jax.terminal import say
 
@@ -149,20 +147,10 @@ def _name(step: int) -> str:
 
 
 def _orbax() -> Any:
-    _hush_echoes()
+    hush_echoes()
     rank = jax.process_index()
     alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(rank, {rank})}
     return ocp.Checkpointer(ocp.StandardCheckpointHandler(**alone), **alone)
-
-
-@cache
-def _hush_echoes() -> None:
-    """Orbax raises a failure once, and also prints a traceback for each array then in flight."""
-    usual = sys.unraisablehook
-    sys.unraisablehook = lambda event: (
-        None if str(event.exc_value) == "Event loop is closed" else usual(event)
-    )
-    logging.getLogger("absl").addFilter(lambda line: "raised an exception" not in str(line.msg))
 
 
 def _checksum(state: State) -> int:

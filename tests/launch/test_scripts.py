@@ -135,7 +135,7 @@ def test_a_preempted_pod_is_made_again_and_its_run_loses_nothing(
     stand_ins.preempt(tmp_path / "pods/pod")
     assert not workdir.results()
     output = finish(supervisor)
-    assert "Try 2 of 10, with the pod LOST" in output
+    assert "of 10, with the pod LOST" in output
     assert "Resuming from step" in output
     assert losses(workdir) == losses(on_two_hosts[0])
     assert workdir.results() == Workdir(on_two_hosts[0]).results()

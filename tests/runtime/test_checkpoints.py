@@ -12,6 +12,7 @@ from mvmoco_jax import UserError
 from mvmoco_jax.cli import main
 from mvmoco_jax.evaluate.stored import StoredRun
 from mvmoco_jax.prepare import prepare
+from mvmoco_jax.runtime import checkpoints
 from mvmoco_jax.runtime.checkpoints import CheckpointWriter, restore, saved_steps
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.trainer import Trainer
@@ -105,6 +106,20 @@ def test_damaged_checkpoints_are_set_aside_and_the_run_goes_on(workdir, finished
     assert losses(workdir) == losses(finished[0])
     assert data_files(next(workdir.glob("damaged/12-*")))[-1].read_bytes() == flipped
     assert StoredRun(workdir).state.step == 12
+
+
+def test_a_checkpoint_that_a_live_run_replaces_is_not_called_damaged(workdir, monkeypatch, capsys):
+    newest, read = (workdir / "checkpoints/12").rename(workdir / "saving"), checkpoints._read
+
+    def overtaken(*arguments):
+        if newest.exists():
+            newest.rename(workdir / "checkpoints/12")
+            shutil.rmtree(workdir / "checkpoints/10")
+        return read(*arguments)
+
+    monkeypatch.setattr(checkpoints, "_read", overtaken)
+    assert StoredRun(workdir).state.step == 12
+    assert capsys.readouterr().out == ""
 
 
 def test_a_run_whose_checkpoints_are_all_damaged_is_refused(workdir, refusal):
