@@ -1,4 +1,4 @@
-"""scikit-learn's digits, which need no download. About two minutes on two CPU cores."""
+"""scikit-learn's digits, which need no download. Under two minutes on two CPU cores."""
 
 from ml_collections import ConfigDict
 

@@ -106,13 +106,23 @@ def finished(tiny, made_once):
 
 
 @pytest.fixture(scope="session")
-def on_two_hosts(tiny, made_once, tmp_path_factory):
-    """The same on two processes of two devices."""
+def locally(tmp_path_factory):
+    """Runs a command on two processes of two devices, and gives its output."""
     programs = tmp_path_factory.mktemp("programs")
     write_program(programs / "mvmoco", sys.executable, "-m", "mvmoco_jax")
-    env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
-    command = ["local.sh", "--cpu-devices=2", f"--port={free_port()}", "--", "train", *tiny]
-    return made_once("hosts", lambda run: finish(launch(*command, f"--workdir={run}", env=env)))
+
+    def run(*arguments):
+        env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
+        options = ["--cpu-devices=2", f"--port={free_port()}"]
+        return finish(launch("local.sh", *options, "--", *arguments, env=env))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def on_two_hosts(tiny, made_once, locally):
+    """The same as `finished`, on those."""
+    return made_once("hosts", lambda workdir: locally("train", *tiny, f"--workdir={workdir}"))
 
 
 @pytest.fixture(scope="session")

@@ -41,6 +41,12 @@ def test_two_hosts_of_two_devices_match_one_device(on_two_hosts, finished, tmp_p
     assert results(workdir)["devices"] == on_one["devices"] == 4
 
 
+def test_two_hosts_score_the_checkpoint_of_one(workdir, finished, locally):
+    (workdir / "results.json").unlink()
+    assert locally("eval", workdir).count("kNN top-1") == 1
+    assert_same_scores(results(workdir), results(finished[0]))
+
+
 def test_two_hosts_stream_on_from_the_checkpoint_of_one(streamed, tmp_path):
     workdir = shutil.copytree(streamed[0], tmp_path / "run")
     for step in saved_steps(Workdir(workdir))[1:]:
