@@ -7,6 +7,7 @@ from importlib.metadata import version
 from benchmarks import costs, ours, races
 from benchmarks.cases import PRESETS, SIZES, case
 from benchmarks.contest import apart
+from mvmoco_jax.data.dataset import usable_cores
 
 RACES = {race.__name__: race for race in (races.epochs, races.steps)}
 COSTS = {
@@ -39,7 +40,7 @@ def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     machine = apart(ours.machine)
     rates = " and ".join(f"{rate / 1e9:,.0f} in {name}" for name, rate in machine.rates.items())
-    print(f"{machine.description}, torch {version('torch')}, {os.cpu_count()} cores")
+    print(f"{machine.description}, torch {version('torch')}, {usable_cores()} cores")
     print(f"GFLOP/s of a large matrix product: {rates}", flush=True)
 
     for size in args.sizes or (SIZES[:2] if machine.on_cpu else SIZES):

@@ -16,7 +16,7 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def whole(path: Any) -> Iterator[Any]:
+def whole(path: Path) -> Iterator[Path]:
     """Gives a draft to write. Whenever the process dies, `path` is the old file or the new one."""
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:

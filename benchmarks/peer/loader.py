@@ -1,6 +1,5 @@
 """MoCo v2's two views of JPEG files, from torchvision's DataLoader on every core."""
 
-import os
 from pathlib import Path
 
 from torch import Tensor
@@ -9,6 +8,7 @@ from torchvision import transforms
 from torchvision.datasets.folder import pil_loader
 
 from benchmarks.contest import Contestant
+from mvmoco_jax.data.dataset import usable_cores
 
 
 class Views(Dataset[list[Tensor]]):
@@ -36,7 +36,7 @@ def prepare(files: list[Path], batch: int, whole_recipe: bool) -> Contestant:
         Views(files, whole_recipe),
         batch,
         shuffle=True,
-        num_workers=os.cpu_count() or 1,
+        num_workers=usable_cores(),
         multiprocessing_context="fork",
         persistent_workers=True,
     )

@@ -1,6 +1,5 @@
 """A whole epoch as lightly's users build it: its transforms in a DataLoader, and its parts."""
 
-import os
 from functools import partial
 from typing import Any
 
@@ -18,6 +17,7 @@ from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from benchmarks.peer.method import Method, device, device_peak, wait
 from mvmoco_jax.config.build import build_recipes
+from mvmoco_jax.data.dataset import usable_cores
 
 
 class Views(Dataset[list[Tensor]]):
@@ -56,7 +56,7 @@ def prepare(case: Case, precision: str) -> Contestant:
         config.batch_size,
         shuffle=True,
         drop_last=True,
-        num_workers=os.cpu_count() or 1,
+        num_workers=usable_cores(),
         multiprocessing_context="fork",
         persistent_workers=True,
         pin_memory=place.type == "cuda",
