@@ -13,7 +13,7 @@ from benchmarks.contest import Contestant, Entry, contest
 from benchmarks.races import peer
 from benchmarks.tables import show
 from mvmoco_jax import load_config
-from mvmoco_jax.config.build import build_recipes
+from mvmoco_jax.config.build import build_views
 from mvmoco_jax.data.dataset import Reading, usable_cores
 from mvmoco_jax.data.listing import list_images
 from mvmoco_jax.data.sources import load_dataset
@@ -27,11 +27,11 @@ def streaming(folder: Path) -> Contestant:
     """Two views an image, as `imagenet:moco_v2` has them, as far as the device."""
     config, cores = load_config("imagenet:moco_v2"), usable_cores()
     reading = Reading(config.data.stored_size, "none", cores)
-    pictures, recipes = load_dataset(str(folder), "", reading).train.images, build_recipes(config)
+    pictures, views = load_dataset(str(folder), "", reading).train.images, build_views(config)
 
     def turn() -> int:
         steps, share = range(STEPS), (Devices().split, range(BATCH))
-        loader = StreamingLoader(pictures, BATCH, 0, cores, *share, recipes, 224, steps)
+        loader = StreamingLoader(pictures, BATCH, 0, cores, *share, views, steps)
         for step in steps:
             np.asarray(loader.feed(step).ids)
         loader.close()

@@ -98,9 +98,9 @@ def step(case: Case, dispatches: int = 1) -> Contestant:
 def augmentation(case: Case) -> Contestant:
     """Drawing all of a step's views."""
     trainer = Trainer(case.config, case.inputs, case.images, Devices())
-    views = partial(draw, trainer.method, trainer.recipes, case.inputs)
+    views = partial(draw, trainer.method, trainer.views, case.inputs)
     batch = jnp.asarray(case.pixels()[: case.config.batch_size])
-    sources = [Source(batch, jnp.full((len(batch), 2), case.inputs.size))] * len(trainer.recipes)
+    sources = [Source(batch, jnp.full((len(batch), 2), case.inputs.size))] * len(trainer.views)
     return _waiting(partial(trainer.devices.jit(views), trainer.step_key, sources), repeats=20)
 
 

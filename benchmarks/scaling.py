@@ -31,8 +31,8 @@ _ARRAY = re.compile(r"\b[a-z]+(\d*)\[([\d,]*)\]")
 
 def arguments(trainer: Trainer, replicated: Any, split: Any) -> tuple[Any, ...]:
     """The shapes of what the step takes when its images stream."""
-    batch, size, like = trainer.config.batch_size, trainer.inputs.size, jax.ShapeDtypeStruct
-    views = like((batch, len(trainer.recipes), size, size, 3), np.uint8, sharding=split)
+    batch, like = trainer.config.batch_size, jax.ShapeDtypeStruct
+    views = [like((batch, v.number, *v.shape, 3), np.uint8, sharding=split) for v in trainer.views]
     state, key, count = jax.tree.map(
         lambda leaf: like(leaf.shape, leaf.dtype, sharding=replicated),
         (trainer.abstract_state(), jax.random.key(0), np.int32(1)),

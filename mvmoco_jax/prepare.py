@@ -48,6 +48,7 @@ def prepare(config: ConfigDict, workdir: Workdir | None = None) -> Prepared:
         config.data.stored_size, config.data.labels, usable_cores(config.data.workers)
     )
     dataset = load_dataset(config.data.path, config.data.name, reading)
+    dataset = dataset.for_validation(config.data.holdout)
     pictures = dataset.train.images
     side = None if pictures.sizes is None else int(np.median(pictures.sizes.min(axis=1)))
     config = automatic.with_data(
@@ -75,7 +76,7 @@ def _weights(name: str, workdir: Workdir | None) -> Weights | None:
 def _check_fit(start: Weights, config: ConfigDict) -> None:
     model = config.model
     backbone = BACKBONES[model.backbone](width=model.width, stem=model.stem)
-    example = jnp.zeros((2, 8, 8, 3))
+    example = jnp.zeros((2, 32, 32, 3))
     try:
         start.variables(jax.eval_shape(lambda: backbone.init(jax.random.key(0), example, True)))
     except ValueError as error:

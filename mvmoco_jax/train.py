@@ -14,7 +14,7 @@ from mvmoco_jax.prepare import Prepared, prepare
 from mvmoco_jax.runtime import hosts
 from mvmoco_jax.runtime.checkpoints import Checkpoint, resume
 from mvmoco_jax.runtime.devices import Devices
-from mvmoco_jax.runtime.memory import naming_remedies
+from mvmoco_jax.runtime.memory import naming_remedies, remedies
 from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.trainer import Trainer
 from mvmoco_jax.runtime.workdir import START, PathLike, Workdir
@@ -38,7 +38,7 @@ def train(config: ConfigDict, workdir: PathLike) -> Results:
 @hosts.one_voice()
 def run(prepared: Prepared, workdir: Workdir) -> Results:
     (record, dataset, start), devices = prepared, Devices()
-    with workdir.claim(record) as record, naming_remedies(record.config):
+    with workdir.claim(record) as record, naming_remedies(remedies(record.config)):
         trainer = Trainer(record.config, record.inputs, record.data.images, devices)
         evaluator, failed = Evaluator(trainer, dataset), dataset.train.images.failed
         _introduce(record, dataset, trainer, workdir)
@@ -52,7 +52,8 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
         try:
             if latest.state.step < trainer.total_steps:
                 with closing(loader_for(trainer, dataset.train.images, latest.state)) as loader:
-                    state = loop(trainer, latest.state, loader, evaluator, workdir)
+                    command, score = workdir.resume_command, evaluator.quick_scores
+                    state = loop(trainer, latest.state, loader, workdir, command, score)
                 latest = Checkpoint(state, devices.count)
             say("Evaluating.")
             results = evaluator.results(latest, starting_weights(workdir))

@@ -4,10 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mvmoco_jax import cli
 from mvmoco_jax.cli import main
+from mvmoco_jax.data.sources import load_dataset
+from mvmoco_jax.evaluate.stored import own_dataset
+from mvmoco_jax.prepare import prepare
+from mvmoco_jax.runtime.workdir import Workdir
 from tests.support import metrics, results, snapshot, start, write_cifar
 
 
@@ -53,6 +58,13 @@ def planned(monkeypatch):
         ("--config.method.grid=3", "grid 3 does not divide data.image_size 16"),
         ("--config.method.grid=1", "subset 2 is more than the number of patches"),
         ("--config.method.grid=8 --config.method.subset=9", "more than 20,000 queries"),
+        ("--config.method.combine_stage=2", "needs method.queries=divide_combine_encode"),
+        ("--config.method.queries=montage --config.method.same_view", "needs divided views"),
+        ("--config.method.queries=divide_combine_encode --config.method.subset=3", "tiles"),
+        ("--config.model.backbone=vit_small --config.method.queries=montage", "a ResNet's"),
+        ("--config.model.backbone=vit_small --config.model.stem=imagenet", "multiple of 32"),
+        ("--config.model.backbone=vit_small --config.model.width=3", "Make it even"),
+        ("--config.data.holdout=0.0001", "too few"),
         ("--config.epochs=0", "epochs must be at least 1"),
         ("--config.epochs=2.5", "epochs must be a whole number"),
         ("--config.epochs", "epochs must be a whole number"),
@@ -158,6 +170,18 @@ def test_eval_writes_the_results_anew_or_with_flags_beside_them(workdir, finishe
     assert results(workdir) == results(finished[0])
     (beside,) = (json.loads(path.read_text()) for path in workdir.glob("results-step8-cifar-100-*"))
     assert (beside["step"], beside["data"]) == (8, "CIFAR-100")
+
+
+def test_a_holdout_takes_the_place_of_the_test_split(planned):
+    config, workdir = planned("--config=quickstart", "--config.data.holdout=0.25")
+    whole, parted = load_dataset("", "digits").train, prepare(config).dataset
+    kept, held = parted.train.images.ids, parted.test.images.ids
+    assert sorted([*kept, *held]) == list(range(1297))
+    np.testing.assert_array_equal(parted.test.images.array, whole.images.array[held])
+    np.testing.assert_allclose(
+        np.bincount(parted.test.labels), np.bincount(whole.labels) / 4, atol=1
+    )
+    np.testing.assert_array_equal(own_dataset(Workdir(workdir)).test.images.ids, held)
 
 
 def test_eval_names_what_is_missing(workdir, refusal):

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from benchmarks.peer.method import Method, device, device_peak, wait
-from mvmoco_jax.config.build import build_recipes
+from mvmoco_jax.config.build import build_views
 from mvmoco_jax.data.dataset import usable_cores
 
 
@@ -24,7 +24,7 @@ class Views(Dataset[list[Tensor]]):
     """Images in memory, as torchvision's CIFAR holds them."""
 
     def __init__(self, case: Case) -> None:
-        recipe, self._pixels = build_recipes(case.config)[0], case.pixels()
+        recipe, self._pixels = build_views(case.config)[0].recipe, case.pixels()
         brightness, contrast, saturation, hue = recipe.jitter_strengths
         view = SimCLRViewTransform(
             input_size=case.inputs.size,

@@ -72,10 +72,12 @@ def _resampling(
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def resized_crop(image: jax.Array, box: Box, size: int, interpolation: str) -> jax.Array:
+def resized_crop(
+    image: jax.Array, box: Box, shape: tuple[int, int], interpolation: str
+) -> jax.Array:
     """Crops and resizes by two matrix products, whose shapes do not depend on the box."""
-    rows = _resampling(box.top, box.height, image.shape[1], size, interpolation)
-    columns = _resampling(box.left, box.width, image.shape[2], size, interpolation)
+    rows = _resampling(box.top, box.height, image.shape[1], shape[0], interpolation)
+    columns = _resampling(box.left, box.width, image.shape[2], shape[1], interpolation)
     resized = jnp.einsum("yh,chw,xw->cyx", rows, image, columns, precision="highest")
     return jnp.clip(resized, 0, 1)
 

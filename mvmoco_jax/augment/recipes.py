@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,16 @@ class Recipe:
     blur_sigma: tuple[float, float] = (0.1, 2.0)  # in pixels of a 224-pixel view
     solarize: float = 0.0
 
+    def shaped(self, aspect: float) -> Self:
+        """For a rectangle, whose box is a square's with one side cut short."""
+        share = min(aspect, 1 / aspect)
+        return replace(
+            self,
+            crop_area=(self.crop_area[0] * share, self.crop_area[1] * share),
+            crop_aspect=(self.crop_aspect[0] * aspect, self.crop_aspect[1] * aspect),
+            transpose=self.transpose if aspect == 1 else 0.0,
+        )
+
 
 # With `flip`, these make all eight turns and reflections equally likely.
 _EVERY_WAY = {"flip_vertical": 0.5, "transpose": 0.5}
@@ -45,8 +55,16 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
+class View(NamedTuple):
+    """Crops of each image, all of one shape and by one recipe."""
+
+    recipe: Recipe
+    shape: tuple[int, int]
+    number: int = 1
+
+
 class Source(NamedTuple):
-    """A batch to make views of."""
+    """A batch to make a view of, with a row for each of its crops."""
 
     images: Any  # uint8 [batch, height, width, 3]
     sizes: Any  # [batch, 2], what each fills from the top left; None if they are crops already
@@ -65,16 +83,21 @@ class InputFormat(NamedTuple):
 
 
 def augment(
-    key: jax.Array, image: jax.Array, filled: jax.Array | None, recipe: Recipe, size: int
+    key: jax.Array,
+    image: jax.Array,
+    filled: jax.Array | None,
+    recipe: Recipe,
+    shape: tuple[int, int],
+    size: int,
 ) -> jax.Array:
-    """One view `[3, size, size]` of one image of a `Source`."""
+    """One crop `[3, *shape]` of one image of a `Source`. Blur follows a whole view's `size`."""
     box_key, jitter_key, sigma_key, coin_key = jax.random.split(key, 4)
     view = image
     if filled is not None:
         box = geometry.random_box(
             box_key, filled[0], filled[1], recipe.crop_area, recipe.crop_aspect
         )
-        view = geometry.resized_crop(image, box, size, recipe.interpolation)
+        view = geometry.resized_crop(image, box, shape, recipe.interpolation)
     factors, order = colour.random_jitter(jitter_key, recipe.jitter_strengths)
     low, high = (sigma * size / BLUR_REFERENCE_SIZE for sigma in recipe.blur_sigma)
     sigma = jax.random.uniform(sigma_key, minval=low, maxval=high)
@@ -98,9 +121,9 @@ def augment(
     return view
 
 
-def draw_view(key: jax.Array, source: Source, recipe: Recipe, inputs: InputFormat) -> jax.Array:
-    """A normalised view of each image, channels last."""
+def draw_view(key: jax.Array, source: Source, view: View, inputs: InputFormat) -> jax.Array:
+    """A normalised crop of each row, channels last."""
     keys = jax.random.split(key, len(source.images))
     planes = source.images.transpose(0, 3, 1, 2) / 255
-    views = jax.vmap(partial(augment, recipe=recipe, size=inputs.size))(keys, planes, source.sizes)
-    return inputs.normalise(views.transpose(0, 2, 3, 1))
+    one = partial(augment, recipe=view.recipe, shape=view.shape, size=inputs.size)
+    return inputs.normalise(jax.vmap(one)(keys, planes, source.sizes).transpose(0, 2, 3, 1))

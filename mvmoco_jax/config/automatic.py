@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from mvmoco_jax.config.defaults import AUTO
 from mvmoco_jax.config.fields import Fields, flatten, from_fields
+from mvmoco_jax.models.network import BACKBONES
 
 LARGEST_SIZE = 128  # of a view, where it is chosen
 _SMALLEST_SIZE, _SMALLEST_PRETRAINED_SIZE = 16, 64
@@ -33,7 +34,10 @@ def with_data(
     """
     pretrained = bool(config.model.weights)
     size = max(side or LARGEST_SIZE, _SMALLEST_PRETRAINED_SIZE if pretrained else _SMALLEST_SIZE)
-    step = math.lcm(8, config.method.grid)
+    size = _multiple(min(size, LARGEST_SIZE), math.lcm(8, config.method.grid))
+    small = (size if config.data.image_size == AUTO else config.data.image_size) <= 48
+    config = _filled(config, {"model.stem": "cifar" if small else "imagenet"})
+    cell = BACKBONES[config.model.backbone](stem=config.model.stem).cell
     batch = min(_power_of_two(2 * math.sqrt(images)), 512, max(_power_of_two(images), 2))
     if config.method.queue_size != AUTO:
         batch = min(batch, _power_of_two(max(config.method.queue_size, 2)))
@@ -42,7 +46,7 @@ def with_data(
         {
             "epochs": 10 if pretrained else 100,
             "batch_size": batch,
-            "data.image_size": max(min(size, LARGEST_SIZE) // step, 1) * step,
+            "data.image_size": _multiple(size, config.method.grid * cell),
         },
     )
     batch = config.batch_size
@@ -54,7 +58,6 @@ def with_data(
         config,
         {
             "data.loader": "resident" if fits(config.data.image_size) else "streaming",
-            "model.stem": "cifar" if config.data.image_size <= 48 else "imagenet",
             "model.bn_groups": max(groups, default=1),
             # In a longer queue, too many negatives would be stale or the image's own.
             "method.queue_size": max(min(_power_of_two(images / 4), 65_536), batch),
@@ -66,6 +69,11 @@ def with_data(
 def _filled(config: ConfigDict, choices: Fields) -> ConfigDict:
     fields = flatten(config)
     return from_fields(fields | {name: choices[name] for name in choices if fields[name] == AUTO})
+
+
+def _multiple(limit: int, step: int) -> int:
+    """The largest that is within the limit, and at least `step`."""
+    return max(limit // step, 1) * step
 
 
 def _power_of_two(limit: float) -> int:

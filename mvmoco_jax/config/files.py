@@ -2,7 +2,10 @@
 
 import runpy
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -22,16 +25,21 @@ def locate(spec: str) -> tuple[Path, str]:
     for path in (SHIPPED / f"{name}.py", Path(name).expanduser()):
         if path.is_file():
             return path, preset
-    shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.py")))
-    raise UserError(f"No config {name!r}. Give the path of a file, or one of: {shipped}.")
+    raise UserError(
+        f"No config {name!r}. Give the path of a file, or one of: {', '.join(shipped())}."
+    )
 
 
-def load_config(spec: str) -> ConfigDict:
-    """Loads a config as `--config` does: "small", "small:fast_moco" or "mine.py:moco_v2"."""
-    path, preset = locate(spec)
+def shipped() -> list[str]:
+    paths = sorted(SHIPPED.glob("*.py")) + sorted(SHIPPED.glob("papers/*.py"))
+    return [path.relative_to(SHIPPED).with_suffix("").as_posix() for path in paths]
+
+
+@contextmanager
+def running(path: Path) -> Iterator[dict[str, Any]]:
+    """What a user's file defines. An error in it, or in a call of it, is named with its line."""
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        config = get_config and (get_config(preset) if preset else get_config())
+        yield runpy.run_path(str(path))
     except UserError:
         raise
     except Exception as error:
@@ -39,6 +47,14 @@ def load_config(spec: str) -> ConfigDict:
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         cause = " ".join(str(error).split())
         raise UserError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {cause}") from error
+
+
+def load_config(spec: str) -> ConfigDict:
+    """Loads a config as `--config` does: "small", "small:fast_moco" or "mine.py:moco_v2"."""
+    path, preset = locate(spec)
+    with running(path) as names:
+        get_config = names.get("get_config")
+        config = get_config and (get_config(preset) if preset else get_config())
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"{path} must define get_config(preset), which returns a ConfigDict.")
     return from_fields(flatten(config))

@@ -11,14 +11,17 @@ from mvmoco_jax.augment.recipes import RECIPES
 from mvmoco_jax.config.defaults import AUTO
 from mvmoco_jax.config.fields import MAY_BE_AUTO, flatten
 from mvmoco_jax.config.presets import PRESETS
+from mvmoco_jax.config.query_checks import validate_queries
 from mvmoco_jax.core.optimizers import OPTIMIZERS
+from mvmoco_jax.core.queries import VARIANTS
 from mvmoco_jax.core.schedules import MOMENTUM_SCHEDULES, RATE_SCHEDULES
 from mvmoco_jax.errors import UserError
+from mvmoco_jax.models.backbone import STEMS
 from mvmoco_jax.models.heads import output_width, parse_head
 from mvmoco_jax.models.network import BACKBONES
-from mvmoco_jax.models.resnet import STEMS
+from mvmoco_jax.models.resnet import STAGES
+from mvmoco_jax.models.vit import HEADS, VITS
 
-MAX_QUERIES = 20_000  # for one image; every subset of a 4 x 4 grid is within it
 MAX_STEPS = 2**31 - 1  # the state counts them in int32
 
 
@@ -35,6 +38,10 @@ def _at_least(low: int) -> Rule:
     return Rule(f"at least {low}", lambda value: value >= low)
 
 
+def _between(low: float, high: float) -> Rule:
+    return Rule(f"between {low} and {high}", lambda value: low <= value <= high)
+
+
 def _range(limit: float = math.inf) -> Rule:
     return Rule(
         "(low, high) with 0 < low <= high" + (f" <= {limit}" if limit < math.inf else ""),
@@ -42,18 +49,19 @@ def _range(limit: float = math.inf) -> Rule:
     )
 
 
-_SHARE = Rule("between 0 and 1", lambda value: 0 <= value <= 1)
+_SHARE = _between(0, 1)
 _POSITIVE = Rule("above 0", lambda value: value > 0)
 
 _RULES = {
     "preset": _one_of(PRESETS),
-    "seed": Rule("between 0 and 4294967295", lambda seed: 0 <= seed < 2**32),
+    "seed": _between(0, 2**32 - 1),
     "epochs": _at_least(1),
     "batch_size": _at_least(2),
     "precision": _one_of(("auto", "float32", "bfloat16")),
     "log_every_steps": _at_least(1),
     "data.image_size": _at_least(2),
     "data.labels": _one_of((AUTO, "folders", "none")),
+    "data.holdout": _between(0, 0.5),
     "data.stored_size": _at_least(2),
     "data.loader": _one_of((AUTO, "resident", "streaming")),
     "data.workers": _at_least(0),
@@ -66,8 +74,11 @@ _RULES = {
     "method.momentum": _SHARE,
     "method.momentum_schedule": _one_of(MOMENTUM_SCHEDULES),
     "method.negatives": _one_of(("queue", "batch")),
+    "method.queries": _one_of(VARIANTS),
     "method.grid": _at_least(1),
     "method.subset": _at_least(1),
+    "method.combine_stage": _between(0, STAGES - 1),
+    "method.local_crops": _between(0, 64),
     "method.temperature": _POSITIVE,
     "method.loss_scale": _one_of(("mean", "sum", "two_tau")),
     "augment.recipe": _one_of(RECIPES),
@@ -88,6 +99,7 @@ _RULES = {
     "augment.solarize": _SHARE,
     "optimizer.name": _one_of(OPTIMIZERS),
     "optimizer.learning_rate": _at_least(0),
+    "optimizer.base_batch_size": _at_least(0),
     "optimizer.pretrained_share": _at_least(0),
     "optimizer.momentum": _SHARE,
     "optimizer.weight_decay": _at_least(0),
@@ -119,18 +131,12 @@ def validate(config: ConfigDict, devices: int) -> None:
             left_open = value == AUTO and name in MAY_BE_AUTO
             if name in _RULES and not left_open and not _RULES[name].holds(value):
                 raise UserError(f"{name} must be {_RULES[name].wanted}; it is {value!r}.")
-    if len(views) > config.method.targets + 1:
-        raise UserError(
-            f"augment.views has {len(views)} entries, but method.targets={config.method.targets} "
-            f"makes only {config.method.targets + 1} views."
-        )
     model = config.model
+    validate_queries(config)
     if AUTO not in (config.batch_size, model.bn_groups, config.method.queue_size):
         _validate_batch(config, devices)
-    if config.data.image_size != AUTO:
-        _validate_patches(config)
     if AUTO not in (model.backbone, model.width):
-        _validate_heads(model)
+        _validate_network(model)
 
 
 def validate_size(config: ConfigDict, images: int) -> None:
@@ -164,26 +170,13 @@ def _validate_batch(config: ConfigDict, devices: int) -> None:
         )
 
 
-def _validate_patches(config: ConfigDict) -> None:
-    size, grid, subset = config.data.image_size, config.method.grid, config.method.subset
-    if size % grid:
-        raise UserError(
-            f"method.grid {grid} does not divide data.image_size {size}. Change either of them."
-        )
-    if subset > grid**2:
-        raise UserError(
-            f"method.subset {subset} is more than the number of patches, {grid**2}, "
-            f"that method.grid {grid} makes. Lower method.subset."
-        )
-    if math.comb(grid**2, subset) > MAX_QUERIES:
-        raise UserError(
-            f"method.grid {grid} with method.subset {subset} makes more than {MAX_QUERIES:,} "
-            "queries of each image. Lower either of them."
-        )
-
-
-def _validate_heads(model: ConfigDict) -> None:
+def _validate_network(model: ConfigDict) -> None:
     widths = [BACKBONES[model.backbone](width=model.width).features]
+    if model.backbone in VITS and widths[0] % HEADS:
+        raise UserError(
+            f"model.width {model.width} gives {model.backbone} {widths[0]} features, which its "
+            f"{HEADS} heads cannot share. Make it even."
+        )
     for head in ("projector", "predictor"):
         try:
             widths.append(output_width(parse_head(model[head]), widths[-1]))

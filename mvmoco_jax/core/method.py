@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import optax
 
+from mvmoco_jax.core.pairing import Pairing
 from mvmoco_jax.models.network import Network
 
 
@@ -17,14 +18,7 @@ class Method:
     momentum: optax.Schedule
     queue_size: int | None  # None takes the negatives from the batch
     mask_own_image: bool
-    grid: int
-    subset: int
-    symmetric: bool
+    pairing: Pairing
     temperature: float
     loss_scale: float
     shuffle_keys: bool
-
-    @property
-    def target_calls(self) -> int:
-        """A symmetric step also runs the first target on the first view."""
-        return self.targets + self.symmetric

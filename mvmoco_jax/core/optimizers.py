@@ -1,9 +1,11 @@
 """SGD, LARS and AdamW, in the order of operations that the papers' PyTorch code has."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import optax
+from flax.traverse_util import path_aware_map
 
 OPTIMIZERS = ("sgd", "lars", "adamw")
 
@@ -24,10 +26,12 @@ def make_optimizer(
     clip_norm: float = 0.0,
     backbone_share: float = 1.0,
     predictor_rate: optax.Schedule | None = None,
+    frozen: tuple[str, ...] = (),
 ) -> optax.GradientTransformation:
     """Clips, finds a direction, and applies the rate last.
 
     `optax.lars` would apply the rate before momentum, which differs once the rate changes.
+    The layers named in `frozen` get neither gradient nor decay.
     """
     decay = optax.add_decayed_weights(
         weight_decay, mask=None if decay_norms_and_biases else _weights_only
@@ -47,4 +51,10 @@ def make_optimizer(
         lambda params: {part: part for part in params},
     )
     clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
-    return optax.chain(clip, *direction, rates)
+    optimizer = optax.chain(clip, *direction, rates)
+    if not frozen:
+        return optimizer
+    return optax.partition(
+        {"trained": optimizer, "frozen": optax.set_to_zero()},
+        partial(path_aware_map, lambda path, _: "frozen" if path[1] in frozen else "trained"),
+    )

@@ -11,6 +11,7 @@ class Stream(IntEnum):
     INITIAL_STATE = 0
     EPOCH_ORDER = 1
     STEP = 2
+    CLASSIFIER = 3
 
 
 def stream_key(seed: int, stream: Stream) -> jax.Array:

@@ -25,7 +25,8 @@ class State(NamedTuple):
 
     @property
     def backbone(self) -> Variables:
-        return {"params": self.params["backbone"], "batch_stats": self.batch_stats["backbone"]}
+        statistics = self.batch_stats.get("backbone", {})  # a ViT has none
+        return {"params": self.params["backbone"], "batch_stats": statistics}
 
 
 def initial_state(
@@ -35,9 +36,11 @@ def initial_state(
     weights_key, queues_key = jax.random.split(key)
     example = jnp.zeros((batch_size, _EXAMPLE_SIDE, _EXAMPLE_SIDE, 3))
     queries, variables = method.network.init_with_output(weights_key, example)
-    params, batch_stats = dict(variables["params"]), dict(variables["batch_stats"])
+    params, batch_stats = dict(variables["params"]), dict(variables.get("batch_stats", {}))
     if backbone is not None:
-        params["backbone"], batch_stats["backbone"] = backbone["params"], backbone["batch_stats"]
+        params["backbone"] = backbone["params"]
+        if "batch_stats" in backbone:
+            batch_stats["backbone"] = backbone["batch_stats"]
     queues = None
     if method.queue_size is not None:
         queues = random_queues(queues_key, method.targets, method.queue_size, queries.shape[-1])

@@ -12,7 +12,7 @@ from mvmoco_jax.core.ema import Params, move_targets
 from mvmoco_jax.core.feeds import Shard
 from mvmoco_jax.core.losses import Term, info_nce, normalise, spread
 from mvmoco_jax.core.method import Method
-from mvmoco_jax.core.queries import combined_patches
+from mvmoco_jax.core.pairing import Queries
 from mvmoco_jax.core.queue import Queues, enqueue
 from mvmoco_jax.core.state import State
 from mvmoco_jax.models.network import Network
@@ -34,10 +34,9 @@ def update(
     Args:
         method: the network, the optimiser and the switches.
         state: the state before the update.
-        views: x_0 ... x_n, normalised. Target i, counted from zero, reads `views[i + 1]`.
+        views: x_0 ... x_n and then any sampled crops, normalised.
         ids: `[batch]`, the images' ids.
-        orders: `[method.target_calls, batch]`, the order in which each target sees the batch.
-            A symmetric step's last row is for the first target's call on x_0.
+        orders: `[keys, batch]`, the order in which the target sees the batch for each key.
         shard: splits a batch over the devices.
     """
 
@@ -52,34 +51,28 @@ def update(
     # 1. Move the targets.
     targets = move_targets(state.targets, state.params, method.momentum(state.step))
 
-    # 2. Keys, listed for each view that makes queries. A view is never its own key.
-    keys = [
-        encode_keys(targets[i if method.chain else 0], views[i + 1], orders[i])
-        for i in range(method.targets)
-    ]
-    pairings = [(views[0], keys)]
-    if method.symmetric:
-        pairings.append((views[1], [encode_keys(targets[0], views[0], orders[-1]), *keys[1:]]))
+    # 2. Keys.
+    keys = {
+        key: encode_keys(targets[key.target if method.chain else 0], views[key.view], order)
+        for key, order in zip(method.pairing.keys, orders, strict=True)
+    }
 
     def objective(params: Params) -> tuple[jax.Array, tuple[Any, list[Term]]]:
-        terms = []
-        statistics: Any = {"batch_stats": state.batch_stats}
-        for view, positives in pairings:
+        terms, weights, batch_stats = [], [], state.batch_stats
+        for source in method.pairing.queries:
             # 3. Queries: divide, encode, combine.
-            queries, statistics = method.network.apply(
-                {"params": params, **statistics},
-                view,
-                grid=method.grid,
-                subset=method.subset,
-                method=combined_patches,
-                mutable="batch_stats",
+            variables = {"params": params, "batch_stats": batch_stats}
+            queries, changed = method.network.apply(
+                variables, source, views, method=_encode_queries, mutable=["batch_stats"]
             )
-            # 4. Loss: a term for each target.
-            for i, positive in enumerate(positives):
-                negatives, excluded = _negatives(method, state.queues, i, positive, ids)
-                terms.append(info_nce(queries, positive, negatives, excluded, method.temperature))
-        loss = method.loss_scale * jnp.stack([term.loss for term in terms]).sum()
-        return loss, (statistics["batch_stats"], terms)
+            batch_stats = changed["batch_stats"]
+            # 4. Loss: a term for each key that they meet.
+            for key in source.keys:
+                negatives = _negatives(method, state.queues, key.target, keys[key], ids)
+                terms.append(info_nce(queries, keys[key], *negatives, method.temperature))
+                weights.append(source.weight)
+        losses = jnp.array(weights) * jnp.stack([term.loss for term in terms])
+        return method.loss_scale * losses.sum(), (batch_stats, terms)
 
     # 5. Update the online network.
     (loss, (batch_stats, terms)), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
@@ -87,15 +80,23 @@ def update(
     params: Any = optax.apply_updates(state.params, updates)
 
     # 6. Enqueue the keys.
-    queues = None if state.queues is None else enqueue(state.queues, keys, ids)
+    newest = list(keys.values())[: method.targets]
+    queues = None if state.queues is None else enqueue(state.queues, newest, ids)
 
     metrics = {
         "loss": loss,
         "own_key_top1": 100 * jnp.stack([term.accuracy for term in terms]).mean(),
-        "key_spread": spread(keys[0]),
+        "key_spread": spread(newest[0]),
         "learning_rate": jnp.asarray(method.rate(state.step)),
     }
     return State(state.step + 1, params, batch_stats, optimizer, targets, queues), metrics
+
+
+def _encode_queries(network: Network, source: Queries, views: Sequence[jax.Array]) -> jax.Array:
+    """Unit vectors `[images, queries of an image, dimensions]`, from one call of the heads."""
+    features = source.features(network.backbone, [views[i] for i in source.views])
+    queries = network.predict(features.reshape(-1, features.shape[-1]))
+    return normalise(queries).reshape(*features.shape[:2], -1)
 
 
 def _negatives(

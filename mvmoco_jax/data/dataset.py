@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from mvmoco_jax.data.pixels import Unreadable, ValueRange
+from mvmoco_jax.errors import UserError
 from mvmoco_jax.terminal import describe_skipped
 
 Pixels = NDArray[np.uint8]  # [..., height, width, 3]
 T = TypeVar("T")
 
-HELD_OUT_EVERY = 10
 _STATISTICS_SAMPLE = 1000
 _IN_FLIGHT = 256
 
@@ -117,6 +117,15 @@ class Dataset:
             lines += ["Values from {:g} to {:g} become black to white.".format(*self.value_range)]
         return [*lines, *self.notes, *([describe_skipped(self.skipped)] if self.skipped else [])]
 
+    def for_validation(self, share: float) -> Self:
+        """Tests on this share of each class's training images instead, and trains on the rest."""
+        if not share:
+            return self
+        train, held = hold_out(self.train, share)
+        if held is None:
+            raise UserError(f"data.holdout needs labelled images, and {self.name} has too few.")
+        return replace(self, name=f"{self.name}, held out", train=train, test=held)
+
     def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Each channel's mean and deviation on the 0-1 scale, over the training images.
 
@@ -153,12 +162,12 @@ def from_arrays(name: str, classes: int, *arrays: Any) -> Dataset:
     return Dataset(name, [str(i) for i in range(classes)], train, test, fingerprint(*arrays))
 
 
-def hold_out(split: Split) -> tuple[Split, Split | None]:
-    """Sets a tenth of each class aside for testing, the same whatever the run's seed."""
+def hold_out(split: Split, share: float = 0.1) -> tuple[Split, Split | None]:
+    """Sets a share of each class aside for testing, the same whatever the run's seed."""
     count = len(split.images)
-    if split.labels is None or count < HELD_OUT_EVERY or np.ptp(split.labels) == 0:
+    if split.labels is None or count * share < 1 or np.ptp(split.labels) == 0:
         return split._replace(labels=None), None
     by_class = np.lexsort((np.random.RandomState(0).permutation(count), split.labels))
     held = np.zeros(count, bool)
-    held[by_class[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]] = True
+    held[by_class] = np.diff(np.floor(np.arange(count + 1) * share + 1e-6)) > 0
     return split.take(~held), split.take(held)

@@ -9,7 +9,7 @@ from jax.sharding import Sharding
 from PIL import Image
 
 from mvmoco_jax.augment.geometry import TRIES, box_from
-from mvmoco_jax.augment.recipes import Recipe
+from mvmoco_jax.augment.recipes import View
 from mvmoco_jax.core.feeds import Crops
 from mvmoco_jax.data.dataset import Pictures, Pixels
 from mvmoco_jax.terminal import say
@@ -18,18 +18,16 @@ _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.B
 _STEPS_TO_JUDGE, _TOO_MUCH_WAITING = 20, 0.25
 
 
-def crop_views(
-    image: Image.Image, recipes: Sequence[Recipe], size: int, random: np.random.Generator
-) -> Pixels:
-    """A crop of the whole picture for each recipe, as the device would draw it."""
-    views = []
-    for recipe, uniform in zip(recipes, random.random((len(recipes), TRIES + 1, 2)), strict=True):
+def crop_view(image: Image.Image, view: View, random: np.random.Generator) -> Pixels:
+    """The view's crops of the whole picture, as the device would draw them."""
+    recipe, crops = view.recipe, []
+    for uniform in random.random((view.number, TRIES + 1, 2)):
         box = box_from(uniform, image.height, image.width, recipe.crop_area, recipe.crop_aspect)
         top, left, height, width = map(int, box)
         # Resizing with a box would let pixels outside it leak in.
         crop = image.crop((left, top, left + width, top + height))
-        views.append(np.asarray(crop.resize((size, size), _FILTERS[recipe.interpolation])))
-    return np.stack(views)
+        crops.append(np.asarray(crop.resize(view.shape[::-1], _FILTERS[recipe.interpolation])))
+    return np.stack(crops)
 
 
 class StreamingLoader:
@@ -48,8 +46,7 @@ class StreamingLoader:
         workers: int,
         split: Sharding,
         own_rows: Sequence[int],
-        recipes: Sequence[Recipe],
-        size: int,
+        views: Sequence[View],
         steps: range,
     ) -> None:
         import grain  # slow to import
@@ -62,7 +59,8 @@ class StreamingLoader:
             position = number // share * batch_size + own_rows[number % share]
             epoch, place = divmod(position, per_epoch)
             index, random = order[epoch * count + place], np.random.default_rng([seed, position])
-            return Crops(crop_views(pictures[index], recipes, size, random), np.int32(index))
+            image = pictures[index]
+            return Crops([crop_view(image, view, random) for view in views], np.int32(index))
 
         numbers = grain.MapDataset.range(steps.start * share, steps.stop * share)
         threads = grain.ReadOptions(workers, prefetch_buffer_size=share)

@@ -40,7 +40,7 @@ def output_spread(trainer: Trainer, state: State, split: Split) -> float:
 
     The features' rank can stay high while the heads map every image to one point.
     """
-    network = build_network(trainer.config.model, "float32")
+    network = build_network(trainer.config, "float32")
     network = network.clone(backbone=network.backbone.clone(groups=1))
 
     def smaller_spread(network: Network, sample: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from mvmoco_jax.config.build import build_network
+from mvmoco_jax.config.build import build_backbone
 from mvmoco_jax.core.state import State
 from mvmoco_jax.data.dataset import Pictures, Pixels, in_threads, usable_cores
 from mvmoco_jax.runtime.trainer import Trainer
@@ -47,7 +47,7 @@ class Encoder:
     """Encodes in blocks, split over the devices, and in float32 however the run was trained."""
 
     def __init__(self, trainer: Trainer) -> None:
-        backbone: Any = build_network(trainer.config.model, "float32").backbone
+        backbone = build_backbone(trainer.config)
         inputs, self._devices = trainer.inputs, trainer.devices
         self.size, self._features = inputs.size, backbone.features
 

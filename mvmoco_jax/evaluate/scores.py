@@ -49,6 +49,10 @@ class Evaluator:
                 scores["linear_top1"] = _top1(linear_predict(*problem), test)
         return scores | {"effective_rank": round(effective_rank(train), 2)}
 
+    def quick_scores(self, state: State, between_blocks: Callable[[], None]) -> dict[str, float]:
+        """Those that are logged during training."""
+        return self.scores(state, linear=False, between_blocks=between_blocks)
+
     def results(self, checkpoint: Checkpoint, start: Weights | None) -> Results:
         """The content of `results.json`."""
         scores = self.scores(checkpoint.state)

@@ -1,6 +1,5 @@
 """Uses a run from its workdir."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,18 +10,11 @@ from mvmoco_jax.data.dataset import Dataset, Pixels, Reading, usable_cores
 from mvmoco_jax.data.sources import load_dataset
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.evaluate.encoder import Encoder, Features, fit
-from mvmoco_jax.evaluate.scores import Evaluator, Results
-from mvmoco_jax.evaluate.summary import summarise
-from mvmoco_jax.runtime import hosts
-from mvmoco_jax.runtime.checkpoints import require_same_step, restore
+from mvmoco_jax.runtime.checkpoints import restore
 from mvmoco_jax.runtime.devices import Devices
 from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.trainer import Trainer
 from mvmoco_jax.runtime.workdir import PathLike, Workdir
-from mvmoco_jax.terminal import say
-from mvmoco_jax.weights.sources import starting_weights
-
-PROTOCOLS = ("quick",)
 
 
 class StoredRun:
@@ -52,7 +44,7 @@ def own_dataset(workdir: Workdir) -> Dataset:
             f"The data at {data.path or data.name} has changed since {workdir} trained on it. "
             "To score on it all the same, name it with eval's --data."
         )
-    return dataset
+    return dataset.for_validation(data.holdout)
 
 
 def load_encoder(
@@ -74,42 +66,6 @@ def load_encoder(
         return run.encoder.encode_fitted(run.state, fitted, len(images))
 
     return encode
-
-
-@hosts.one_voice()
-def evaluate_workdir(
-    workdir: PathLike, step: int | None = None, data: PathLike | None = None
-) -> Results:
-    """Scores a checkpoint, prints the scores, and writes them into the workdir.
-
-    Args:
-        workdir: the run's directory.
-        step: the checkpoint to score, by default the newest.
-        data: the path of the images to score on, by default those that the run trained on.
-
-    Returns:
-        The content of `results.json`. With `step` or `data`, it is written beside that file.
-    """
-    with hosts.together():
-        run = StoredRun(workdir, step)
-        dataset = _other_dataset(run, data) if data else own_dataset(run.workdir)
-    require_same_step(run.workdir, int(run.state.step))
-    tags = [] if step is None else [f"step{step}"]
-    if data:
-        tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
-    results = Evaluator(run.trainer, dataset).results(run.checkpoint, starting_weights(run.workdir))
-    say(summarise(results))  # first, so that a read-only workdir still shows its scores
-    with hosts.together():
-        say(f"Wrote {run.workdir.write_results(results, *tags)}")
-    return results
-
-
-def _other_dataset(run: StoredRun, path: PathLike) -> Dataset:
-    labels = "auto" if run.reading.labels == "none" else run.reading.labels
-    name, reading = run.record.config.data.name, run.reading._replace(labels=labels)
-    dataset = load_dataset(str(path), name, reading)
-    say("\n".join(dataset.describe()))
-    return dataset
 
 
 def _checked(image: Any) -> Image.Image:

@@ -2,7 +2,13 @@
 
 from mvmoco_jax.evaluate.scores import Results
 
-_ROWS = {"knn_top1": "kNN top-1", "linear_top1": "linear top-1", "effective_rank": "effective rank"}
+SCORE_NAMES = {
+    "knn_top1": "kNN top-1",
+    "linear_top1": "linear top-1",
+    "effective_rank": "effective rank",
+    "top1": "top-1",
+    "top5": "top-5",
+}
 
 
 def baseline_name(results: Results) -> str:
@@ -11,8 +17,8 @@ def baseline_name(results: Results) -> str:
 
 def rows(results: Results) -> list[tuple[str, float, float]]:
     """Each measure's name, its value, and its value for the weights that the run started from."""
-    measured = (key for key in _ROWS if results[key] is not None)
-    return [(_ROWS[key], results[key], results["untrained"][key]) for key in measured]
+    measured = (key for key in SCORE_NAMES if results.get(key) is not None)
+    return [(SCORE_NAMES[key], results[key], results["untrained"][key]) for key in measured]
 
 
 def verdict(results: Results) -> str:
@@ -26,7 +32,7 @@ def verdict(results: Results) -> str:
     gains = {name: trained - start for name, trained, start in rows(results)[:2]}
     if results["pretrained"] and (worse := [name for name, gain in gains.items() if gain < 0]):
         return f"The run ended below its starting weights: worse in {' and '.join(worse)}."
-    if not results["pretrained"] and gains[_ROWS["knn_top1"]] <= 0:
+    if not results["pretrained"] and gains[SCORE_NAMES["knn_top1"]] <= 0:
         return "By kNN, these features are no better than the untrained network's."
     return ""
 
@@ -36,5 +42,6 @@ def summarise(results: Results) -> str:
     width = max(24, len(title))
     lines = [f"{title:<{width}}{'trained':>9}{baseline_name(results):>11}{'gain':>8}"]
     for name, trained, start in rows(results):
-        lines.append(f"{name:<{width}}{trained:>9.1f}{start:>11.1f}{trained - start:>+8.1f}")
-    return "\n".join([*lines, verdict(results)]).rstrip()
+        beside = "" if start is None else f"{start:>11.1f}{trained - start:>+8.1f}"
+        lines.append(f"{name:<{width}}{trained:>9.1f}{beside}")
+    return "\n".join([*lines, "" if "protocol" in results else verdict(results)]).rstrip()

@@ -1,4 +1,4 @@
-"""Safetensors for torchvision's and timm's ResNet."""
+"""Safetensors for torchvision's ResNet."""
 
 from ml_collections import ConfigDict
 
@@ -16,7 +16,6 @@ def export(weights: Weights, config: ConfigDict, path: str) -> tuple[bytes, str]
     built = f"{model.backbone}()" if named else f"ResNet({block}, {list(shape.blocks)})"
     lines = [
         "import safetensors.torch, torch, torchvision",
-        "from torchvision import transforms",
         f"model = torchvision.models.{built}",
     ]
     if model.stem == "cifar":
@@ -31,17 +30,21 @@ def export(weights: Weights, config: ConfigDict, path: str) -> tuple[bytes, str]
         for i, blocks in enumerate(shape.blocks):
             stage = f"{block}, {width * 2**i}, {blocks}, stride={2 if i else 1}"
             lines += [f"model.layer{i + 1} = model._make_layer({stage})"]
-    lines += [
-        "model.fc = torch.nn.Identity()",
+    lines += ["model.fc = torch.nn.Identity()", *loading_lines(weights, size, path)]
+    return to_safetensors(weights), "\n".join(lines)
+
+
+def loading_lines(weights: Weights, size: int, path: str) -> list[str]:
+    return [
         f"model.load_state_dict(safetensors.torch.load_file({path!r}))",
         "model.eval()",
+        "from torchvision import transforms",
         "prepare = transforms.Compose([",
         f"    transforms.Resize({resized_side(size)}), transforms.CenterCrop({size}),",
         "    transforms.ToTensor(),",
         f"    transforms.Normalize({rounded(weights.mean)}, {rounded(weights.std)}),",
         "])",
     ]
-    return to_safetensors(weights), "\n".join(lines)
 
 
 def rounded(values: tuple[float, ...], scale: float = 1) -> list[float]:

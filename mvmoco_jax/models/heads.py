@@ -35,9 +35,8 @@ def output_width(layers: tuple[Layer, ...], input_width: int) -> int:
     return next((layer.outputs for layer in reversed(layers) if layer.outputs), input_width)
 
 
-def _uniform(fan_in: int) -> nn.initializers.Initializer:
-    """PyTorch's start for a dense layer's weights and biases alike."""
-    bound = fan_in**-0.5
+def uniform(bound: float) -> nn.initializers.Initializer:
+    """Weights between -bound and bound."""
     return lambda key, shape, dtype=jnp.float32, out_sharding=None: jax.random.uniform(
         key, shape, dtype, -bound, bound
     )
@@ -52,12 +51,13 @@ class Head(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         for i, (outputs, words) in enumerate(self.layers):
+            start = uniform(x.shape[-1] ** -0.5)  # as in PyTorch
             x = nn.Dense(
                 outputs or x.shape[-1],
                 use_bias="bias" in words,
                 dtype=self.dtype,
-                kernel_init=_uniform(x.shape[-1]),
-                bias_init=_uniform(x.shape[-1]),
+                kernel_init=start,
+                bias_init=start,
                 name=f"fc{i}",
             )(x)
             if "bn" in words or "bn_plain" in words:

@@ -1,16 +1,20 @@
 """The online network. A target is the same module with the predictor's weights left out."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 
+from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.heads import Head
 from mvmoco_jax.models.resnet import RESNETS
+from mvmoco_jax.models.vit import VITS
 
-BACKBONES = RESNETS
+BACKBONES: dict[str, Callable[..., Backbone]] = {**RESNETS, **VITS}
 
 
 class Network(nn.Module):
-    backbone: nn.Module
+    backbone: Backbone
     projector: Head
     predictor: Head
 

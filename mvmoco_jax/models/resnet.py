@@ -5,12 +5,12 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 
+from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.batch_norm import BatchNorm
 from mvmoco_jax.models.convolution import conv
 
-STEMS = ("cifar", "imagenet")
+STAGES = 4
 
 
 class Block(nn.Module):
@@ -42,34 +42,30 @@ class Block(nn.Module):
         return nn.relu(x + y)
 
 
-class ResNet(nn.Module):
-    """Maps normalised images `[batch, height, width, 3]` to pooled float32 features."""
-
-    blocks: tuple[int, ...]
-    bottleneck: bool
-    width: int = 64
-    stem: str = "imagenet"
-    groups: int = 1  # of batch norm
-    zero_last_scale: bool = False
-    frozen_statistics: bool = False  # batch norm uses its running ones in training too
-    remat: bool = False  # keep only each block's input, and compute the rest again for gradients
-    dtype: DTypeLike = jnp.float32
+class ResNet(Backbone):
+    blocks: tuple[int, ...] = (2, 2, 2, 2)
+    bottleneck: bool = False
 
     @property
     def features(self) -> int:
         return self.width * (32 if self.bottleneck else 8)
 
+    def encode(self, embedded: jax.Array, train: bool, start: int = 0) -> jax.Array:
+        return self.stages(embedded, train, start).mean(axis=(1, 2), dtype=jnp.float32)
+
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+    def stages(self, x: jax.Array, train: bool, start: int = 0, stop: int = STAGES) -> jax.Array:
+        """From the map after `start` stages to that after `stop`. The stem is part of the first."""
         train = train and (self.is_initializing() or not self.frozen_statistics)
-        size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
-        x = conv(images.astype(self.dtype), self.width, size, stride, "conv1")
-        x = nn.relu(BatchNorm(self.groups, name="bn1")(x, train))
-        if self.stem == "imagenet":
-            x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+        if start == 0:
+            size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
+            x = conv(x.astype(self.dtype), self.width, size, stride, "conv1")
+            x = nn.relu(BatchNorm(self.groups, name="bn1")(x, train))
+            if self.stem == "imagenet":
+                x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
         make_block = nn.remat(Block, static_argnums=2) if self.remat else Block
-        for stage, blocks in enumerate(self.blocks):
-            for block in range(blocks):
+        for stage in range(start, stop):
+            for block in range(self.blocks[stage]):
                 x = make_block(
                     channels=self.width * 2**stage,
                     stride=2 if stage > 0 and block == 0 else 1,
@@ -78,7 +74,7 @@ class ResNet(nn.Module):
                     zero_last_scale=self.zero_last_scale,
                     name=f"layer{stage + 1}_{block}",
                 )(x, train)
-        return x.mean(axis=(1, 2), dtype=jnp.float32)
+        return x
 
 
 RESNETS = {

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from mvmoco_jax.augment.recipes import Source, draw_view
-from mvmoco_jax.config.build import build_recipes
+from mvmoco_jax.config.build import build_views
 from mvmoco_jax.core.losses import normalise
-from mvmoco_jax.core.queries import divide
+from mvmoco_jax.core.patches import divide
 from mvmoco_jax.data.dataset import Dataset, Split
-from mvmoco_jax.data.streaming import crop_views
+from mvmoco_jax.data.streaming import crop_view
 from mvmoco_jax.evaluate.encoder import fit
 from mvmoco_jax.evaluate.stored import StoredRun
 from mvmoco_jax.report.pictures import PALETTE, image_url
@@ -42,19 +42,16 @@ def _colour(dataset: Dataset, label: int) -> str:
 
 
 def views(record: RunRecord, dataset: Dataset) -> list[dict[str, Any]]:
-    """For a few images, a draw of every view, and the patches of the first."""
-    split, recipes = dataset.train.sample(_AUGMENTED), build_recipes(record.config)
+    """For a few images, a draw of every view, and the patches that the first is divided into."""
+    split, specs = dataset.train.sample(_AUGMENTED), build_views(record.config)
     inputs, grid = record.inputs._replace(mean=(0,) * 3, std=(1,) * 3), record.config.method.grid
-    count, random = len(split.images), np.random.default_rng(0)
-    crops = np.stack(
-        [crop_views(split.images[i], recipes, inputs.size, random) for i in range(count)]
-    )
+    count, random, drawn = len(split.images), np.random.default_rng(0), []
     draw = jax.jit(draw_view, static_argnums=(2, 3))
-    drawn = [
-        draw(jax.random.key(i), Source(crops[:, i], None), recipe, inputs)
-        for i, recipe in enumerate(recipes)
-    ]
-    patches = divide(drawn[0], grid).reshape(count, grid**2, inputs.size // grid, -1, 3)
+    for number, view in enumerate(specs):
+        crops = np.stack([crop_view(split.images[i], view, random)[0] for i in range(count)])
+        drawn.append(draw(jax.random.key(number), Source(crops, None), view, inputs))
+    divided = grid > 1 and record.config.method.queries == "divide_encode_combine"
+    patches = divide(drawn[0], grid, grid).reshape(count, grid**2, inputs.size // grid, -1, 3)
 
     def url(view: jax.Array) -> str:
         return image_url(np.round(255 * np.asarray(view)).clip(0, 255).astype(np.uint8))
@@ -63,7 +60,7 @@ def views(record: RunRecord, dataset: Dataset) -> list[dict[str, Any]]:
         {
             "image": _thumbnail(dataset, split, i),
             "views": [url(view[i]) for view in drawn],
-            "patches": list(map(url, patches[i])) if grid > 1 else [],
+            "patches": list(map(url, patches[i])) if divided else [],
         }
         for i in range(count)
     ]

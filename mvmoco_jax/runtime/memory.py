@@ -25,8 +25,16 @@ def require_host_memory(compiled: Any) -> None:
         raise MemoryError(f"a step needs {needed / 1e9:,.1f} GB of {present / 1e9:,.1f} GB")
 
 
+def remedies(config: ConfigDict) -> str:
+    remat = "" if config.model.remat else "set model.remat=true, "
+    return (
+        f"{remat}use more devices, or start a run with a lower batch_size, data.image_size or "
+        "method.queue_size"
+    )
+
+
 @contextmanager
-def naming_remedies(config: ConfigDict) -> Iterator[None]:
+def naming_remedies(advice: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
@@ -34,8 +42,5 @@ def naming_remedies(config: ConfigDict) -> Iterator[None]:
         exhausted = "RESOURCE_EXHAUSTED" in cause or "out of memory" in cause.lower()
         if not (exhausted or isinstance(error, MemoryError)):
             raise
-        remat = "" if config.model.remat else "set model.remat=true, "
-        raise UserError(
-            f"Out of memory: {cause[:200].rstrip('.')}.\nTo need less, {remat}use more devices, or "
-            "start a run with a lower batch_size, data.image_size or method.queue_size."
-        ) from error
+        cause = cause[:200].rstrip(".")
+        raise UserError(f"Out of memory: {cause}.\nTo need less, {advice}.") from error

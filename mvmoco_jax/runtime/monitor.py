@@ -10,17 +10,17 @@ from mvmoco_jax.errors import Diverged
 from mvmoco_jax.runtime.logs import Logs
 from mvmoco_jax.runtime.pace import Pace
 from mvmoco_jax.runtime.progress import ProgressDisplay
-from mvmoco_jax.runtime.trainer import Trainer
+from mvmoco_jax.runtime.stepper import Stepper
 from mvmoco_jax.runtime.workdir import Workdir
 
 
 class Monitor:
     """Reads a dispatch's metrics only once the next is under way, so the devices stay busy."""
 
-    def __init__(self, trainer: Trainer, workdir: Workdir, start: int) -> None:
+    def __init__(self, trainer: Stepper, workdir: Workdir, start: int) -> None:
         self._trainer, self._logs = trainer, Logs(workdir, start)
         self._pending: tuple[range, Metrics] | None = None
-        self._display = ProgressDisplay(start, trainer.total_steps, trainer.steps_per_epoch)
+        self._display = ProgressDisplay(start, trainer.total_steps, trainer.config.epochs)
         self.pace = Pace(trainer)
 
     def observe(self, steps: range, history: Metrics) -> None:
@@ -56,6 +56,6 @@ class Monitor:
             scores = score() if score and step == steps[-1] else {}
             row |= scores
             if step % config.log_every_steps == 0 or scores or step == self._trainer.total_steps:
-                epoch = step / self._trainer.steps_per_epoch
+                epoch = step * config.epochs / self._trainer.total_steps
                 self._logs.add({"step": step, **row, "epoch": epoch})
         self._display.show(step, row, self.pace.seconds_per_step)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from mvmoco_jax.core.step import MOST_STEPS
-from mvmoco_jax.runtime.trainer import Trainer
+from mvmoco_jax.runtime.stepper import Stepper
 
 # A dispatch is how long a signal or the progress bar waits. It is longer on a CPU, where each
 # dispatch asks the system for its working memory anew.
@@ -15,7 +15,7 @@ _SECONDS, _SECONDS_ON_CPU = 0.5, 3.0
 class Pace:
     """Measures the steps' speed, and from it chooses their number. Results do not depend on it."""
 
-    def __init__(self, trainer: Trainer, clock: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self, trainer: Stepper, clock: Callable[[], float] = time.perf_counter) -> None:
         self._trainer, self._clock = trainer, clock
         self._recent: deque[tuple[int, float]] = deque(maxlen=10)
         self.restart()

@@ -8,10 +8,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from mvmoco_jax.terminal import SECONDS_BETWEEN_LINES, duration, say
 
+_ACCURACIES = {"own_key_top1": "own key", "train_top1": "top-1"}
+
 
 class ProgressDisplay:
-    def __init__(self, start: int, total_steps: int, steps_per_epoch: int) -> None:
-        self._total, self._steps_per_epoch = total_steps, steps_per_epoch
+    def __init__(self, start: int, total_steps: int, epochs: int) -> None:
+        self._total, self._epochs = total_steps, epochs
         self._next_line = 0.0
         console = Console()
         self._bar = Progress(
@@ -26,9 +28,10 @@ class ProgressDisplay:
         self._bar.start()
 
     def show(self, step: int, row: Mapping[str, float], seconds_per_step: float) -> None:
-        epoch = f"epoch {-(-step // self._steps_per_epoch)}/{self._total // self._steps_per_epoch}"
+        epoch = f"epoch {-(-step * self._epochs // self._total)}/{self._epochs}"
+        accuracy = (f"{name} {row[key]:.1f}%" for key, name in _ACCURACIES.items() if key in row)
         status = (
-            f"{epoch}  loss {row['loss']:.3f}  own key {row['own_key_top1']:.1f}%  "
+            f"{epoch}  loss {row['loss']:.3f}  {next(accuracy)}  "
             f"{row['images_per_second']:,.0f} images/s  "
             f"{duration((self._total - step) * seconds_per_step)} left"
         )

@@ -23,6 +23,10 @@ _SKIPPED = "skipped.json"
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
+def _results_name(*tags: str) -> str:
+    return f"{'-'.join(['results', *tags])}.json"
+
+
 class Workdir:
     def __init__(self, path: PathLike) -> None:
         self._shown = os.fspath(path)
@@ -75,6 +79,15 @@ class Workdir:
                 self._refuse_if_foreign(record)  # this host may have other settings or data
             yield self.record()
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other runs out of a directory that has no record."""
+        with ExitStack() as held:
+            with hosts.together():
+                if hosts.leads():
+                    held.enter_context(self.storage.lock())
+            yield
+
     def _refuse_if_foreign(self, record: RunRecord) -> None:
         if self.holds_run():
             if differences := self.record().differences(record):
@@ -116,13 +129,12 @@ class Workdir:
                 rows.append(json.loads(line))
         return rows
 
-    def results(self) -> dict[str, Any]:
-        return self._read_json(RESULTS)
+    def results(self, *tags: str) -> dict[str, Any]:
+        return self._read_json(_results_name(*tags))
 
     def write_results(self, results: Mapping[str, Any], *tags: str) -> str:
         """Writes `results.json` or, with tags, a file beside it that is named after them."""
-        name = f"{'-'.join(['results', *tags])}.json"
-        self._write_json(name, results)
+        self._write_json(name := _results_name(*tags), results)
         return self / name
 
     def skipped(self) -> dict[str, str]:

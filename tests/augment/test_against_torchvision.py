@@ -11,7 +11,7 @@ from scipy.stats import ks_2samp
 
 from mvmoco_jax.augment import colour, geometry
 from mvmoco_jax.augment.blur import blur
-from mvmoco_jax.augment.recipes import InputFormat, Recipe, Source, draw_view
+from mvmoco_jax.augment.recipes import InputFormat, Recipe, Source, View, draw_view
 from tests.support import from_torch_extra
 
 torch = from_torch_extra("torch")
@@ -48,11 +48,11 @@ def as_pillow(image):
 
 @pytest.mark.parametrize("interpolation", geometry.INTERPOLATIONS)
 @pytest.mark.parametrize("box", [(0, 0, 24, 40), (3, 5, 7, 9), (2, 1, 21, 11), (23, 39, 1, 1)])
-@pytest.mark.parametrize("size", [8, 32])
-def test_resized_crop(image, box, size, interpolation):
+@pytest.mark.parametrize("shape", [(8, 8), (32, 16)])
+def test_resized_crop(image, box, shape, interpolation):
     mode = transforms.InterpolationMode(interpolation)
-    theirs = F.resized_crop(torch.tensor(image), *box, [size, size], mode, antialias=True)
-    ours = geometry.resized_crop(image, geometry.Box(*jnp.array(box)), size, interpolation)
+    theirs = F.resized_crop(torch.tensor(image), *box, shape, mode, antialias=True)
+    ours = geometry.resized_crop(image, geometry.Box(*jnp.array(box)), shape, interpolation)
     assert_close(ours, theirs.clamp(0, 1))
 
 
@@ -126,9 +126,9 @@ def test_blur_sigma_is_pillows_radius_at_224_and_scales_with_the_view():
     blocks = np.random.default_rng(0).integers(0, 256, (14, 14, 3), np.uint8)
     pixels = blocks.repeat(8, axis=0).repeat(8, axis=1)
     whole = {"crop_area": (1, 1), "crop_aspect": (1, 1), "flip": 0, "jitter": 0, "grey": 0}
-    recipe = Recipe(**whole, blur=1, blur_sigma=(4, 4))
+    view = View(Recipe(**whole, blur=1, blur_sigma=(4, 4)), (112, 112))
     ours = draw_view(
-        KEYS[0], Source(pixels[None], None), recipe, InputFormat(112, (0,) * 3, (1 / 255,) * 3)
+        KEYS[0], Source(pixels[None], None), view, InputFormat(112, (0,) * 3, (1 / 255,) * 3)
     )[0]
     theirs = np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(2)))
     assert np.abs(ours - theirs)[8:-8, 8:-8].mean() < 1  # of 255; Pillow approximates with boxes
@@ -143,7 +143,9 @@ def test_whole_recipe_draws_the_same_views(grey_first):
     recipe = Recipe(grey_first=grey_first, blur=0.5, blur_sigma=(7, 28), solarize=0.2)
     batch = np.broadcast_to(pixels, (1500, *pixels.shape))
     source = Source(batch, np.full((1500, 2), 32))
-    ours = jax.jit(draw_view, static_argnums=(2, 3))(KEYS[0], source, recipe, inputs)
+    ours = jax.jit(draw_view, static_argnums=(2, 3))(
+        KEYS[0], source, View(recipe, (16, 16)), inputs
+    )
 
     recolouring = [
         transforms.RandomApply([transforms.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),

@@ -20,8 +20,9 @@ from tests.support import ROOT, configured
 NAMES = sorted(path.stem for path in SHIPPED.glob("*.py"))
 
 
-def structure(method):
-    return method.targets, method.chain, method.grid, method.subset, method.symmetric
+def structure(config):
+    method = config.method
+    return method.targets, method.topology == "chain", method.grid, method.subset, method.symmetric
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def structure(method):
 def test_presets_have_their_papers_values(preset, shape, queue, scale, temperature, momentum):
     config = paper_config(preset)
     method = build_method(config, 1, "float32")
-    assert structure(method) == shape
+    assert structure(config) == shape
     assert (method.queue_size, method.loss_scale, method.temperature) == (queue, scale, temperature)
     assert (method.momentum(0), method.momentum(config.epochs)) == pytest.approx(momentum)
     assert method.mask_own_image == (preset == "mvmoco")
@@ -54,7 +55,7 @@ def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset)
     config = automatic.with_data(config, 50_000, 32, lambda _: True)
     validate(config, devices=8)
     shipped, paper = (build_method(c, 1, "float32") for c in (config, paper_config(preset)))
-    assert structure(shipped) == structure(paper)
+    assert structure(config) == structure(paper_config(preset))
     assert (shipped.queue_size is None) == (paper.queue_size is None)
 
 

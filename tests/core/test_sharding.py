@@ -48,7 +48,7 @@ def test_the_imagenet_step_lowers_for_64_accelerators():
     replicated, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("batch",)))
     trainer = Trainer(config, inputs, IMAGES, Devices())
     shard = partial(jax.lax.with_sharding_constraint, shardings=split)
-    step = partial(train_step, trainer.method, trainer.recipes, inputs, shard)
+    step = partial(train_step, trainer.method, trainer.views, inputs, shard)
     exported = jax.export.export(jax.jit(partial(repeat, step)), platforms=["tpu", "cuda"])(
         *arguments(trainer, replicated, split)
     )

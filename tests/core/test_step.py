@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mvmoco_jax.augment.recipes import InputFormat, Source
-from mvmoco_jax.config.build import build_method, build_recipes
+from mvmoco_jax.config.build import build_method, build_views
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.core.feeds import Epoch
 from mvmoco_jax.core.step import draw
@@ -93,7 +93,7 @@ def test_star_targets_share_their_weights():
 def drawn(fields):
     config = configured("small", TINY | fields)
     method = build_method(config, 1, "float32")
-    views = jax.jit(partial(draw, method, build_recipes(config), INPUTS))
+    views = jax.jit(partial(draw, method, build_views(config), INPUTS))
     return views(jax.random.key(0), [Source(IMAGES, SIZES)] * 3)
 
 
@@ -120,7 +120,7 @@ def test_the_microscopes_recipe_turns_every_way_and_keeps_the_hue():
     assert (matches.sum(axis=1) == 1).all()
     assert matches.sum(axis=(0, 2)).min() >= 12  # of 24 expected
 
-    recipe = build_recipes(configured("small", {"augment.recipe": "microscope"}))[0]
+    recipe = build_views(configured("small", {"augment.recipe": "microscope"}))[0].recipe
     assert (recipe.jitter_strengths[2:], recipe.grey) == ((0, 0), 0)
     fields = {"augment.recipe": "microscope", "augment.grey": 0.2}
-    assert build_recipes(configured("small", fields))[0].grey == 0.2
+    assert build_views(configured("small", fields))[0].recipe.grey == 0.2

@@ -55,7 +55,7 @@ def test_a_run_gives_its_encoders_features(finished, tmp_path, capsys, format):
     assert list(tmp_path.iterdir()) == [out]
 
 
-@pytest.mark.parametrize("format", ["torchvision", "onnx"])
+@pytest.mark.parametrize("format", ["torchvision", "timm", "onnx"])
 @pytest.mark.parametrize(("backbone", "stem"), [("resnet18", "cifar"), ("resnet50", "imagenet")])
 def test_standard_networks_keep_their_function(tmp_path, format, backbone, stem):
     model, lines = exported(format, backbone, stem, tmp_path / "file")

@@ -69,6 +69,18 @@ def test_training_mode_and_running_statistics(name):
     assert_same_tree(updated["batch_stats"], variables_of(theirs)["batch_stats"], 1e-4)
 
 
+def test_the_stages_can_be_run_apart():
+    def both(resnet, x):
+        middle = resnet.stages(x, True, stop=2)
+        return middle, resnet.encode(middle, True, start=2), resnet(x, True)
+
+    start = jax.jit(partial(RESNETS["resnet10"](width=2).init_with_output, method=both))
+    images = np.random.default_rng(0).random((4, 32, 32, 3))
+    (middle, apart, whole), _ = start(jax.random.key(0), images)
+    assert middle.shape == (4, 4, 4, 4)
+    np.testing.assert_allclose(apart, whole, atol=1e-5)
+
+
 def test_starts_from_the_same_distribution():
     theirs = variables_of(torchvision_resnet("resnet10", "imagenet", zero_init_residual=True))
     model = RESNETS["resnet10"](zero_last_scale=True)

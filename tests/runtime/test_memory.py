@@ -5,17 +5,17 @@ import psutil
 import pytest
 
 from mvmoco_jax import UserError, load_config
-from mvmoco_jax.runtime.memory import naming_remedies
+from mvmoco_jax.runtime.memory import naming_remedies, remedies
 
 
 def test_a_failed_allocation_names_the_remedies():
     with pytest.raises(UserError, match=r"(?s)Out of memory.*model\.remat.*batch_size"):  # noqa: SIM117
-        with naming_remedies(load_config("small")):
+        with naming_remedies(remedies(load_config("small"))):
             jnp.zeros(2**50).block_until_ready()
 
 
 def test_other_faults_are_not_taken_for_it():
-    with pytest.raises(ValueError, match="shapes"), naming_remedies(load_config("small")):
+    with pytest.raises(ValueError, match="shapes"), naming_remedies(remedies(load_config("small"))):
         raise ValueError("incompatible shapes")
 
 

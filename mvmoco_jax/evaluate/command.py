@@ -1,0 +1,113 @@
+"""`mvmoco eval`: scores a stored run by any protocol, on any data."""
+
+import re
+
+from mvmoco_jax.config.fields import Fields
+from mvmoco_jax.data.dataset import Dataset
+from mvmoco_jax.data.sources import load_dataset
+from mvmoco_jax.errors import Diverged, UserError
+from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
+from mvmoco_jax.evaluate.scores import Evaluator, Results
+from mvmoco_jax.evaluate.stored import StoredRun, own_dataset
+from mvmoco_jax.evaluate.summary import summarise
+from mvmoco_jax.evaluate.supervised import Supervisor
+from mvmoco_jax.runtime import hosts
+from mvmoco_jax.runtime.checkpoints import require_same_step
+from mvmoco_jax.runtime.memory import naming_remedies
+from mvmoco_jax.runtime.workdir import PathLike, Workdir
+from mvmoco_jax.terminal import say
+from mvmoco_jax.weights.sources import starting_weights
+
+
+@hosts.one_voice()
+def evaluate_workdir(
+    workdir: PathLike,
+    step: int | None = None,
+    data: PathLike | None = None,
+    protocol: str = QUICK,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+) -> Results:
+    """Scores a checkpoint, prints the scores, and writes them into the workdir.
+
+    Args:
+        workdir: the run's directory.
+        step: the checkpoint to score, by default the newest.
+        data: the path of the images to score on, by default those that the run trained on.
+        protocol: "quick", or one of the papers', which trains and resumes when called again.
+        epochs: in place of a paper's protocol's own.
+        batch_size: likewise.
+
+    Returns:
+        The content of `results.json`. With any option, it is written beside that file.
+    """
+    changes = _checked_changes(protocol, epochs=epochs, batch_size=batch_size)
+    with hosts.together():
+        run = StoredRun(workdir, step)
+        dataset = _other_dataset(run, data) if data else own_dataset(run.workdir)
+    require_same_step(run.workdir, int(run.state.step))
+    tags = [] if protocol == QUICK else [protocol, *(f"{n}{v}" for n, v in changes.items())]
+    tags += [] if step is None else [f"step{step}"]
+    if data:
+        tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
+    if protocol == QUICK:
+        start = starting_weights(run.workdir)
+        results = Evaluator(run.trainer, dataset).results(run.checkpoint, start)
+    else:
+        with naming_remedies("use more devices, or a lower --batch-size"):
+            results = _by_protocol(run, dataset, protocol, changes)
+    say(summarise(results))  # first, so that a read-only workdir still shows its scores
+    with hosts.together():
+        say(f"Wrote {run.workdir.write_results(results, *tags)}")
+    return results
+
+
+def _checked_changes(protocol: str, **changes: int | None) -> dict[str, int]:
+    given = {name: value for name, value in changes.items() if value is not None}
+    if protocol not in (QUICK, *PROTOCOLS):
+        raise UserError(f"Unknown protocol {protocol!r}. Choose {QUICK}, {', '.join(PROTOCOLS)}.")
+    if given and protocol == QUICK:
+        raise UserError("The quick protocol has no epochs or batches. Name a paper's --protocol.")
+    if min(given.values(), default=1) < 1:
+        raise UserError("A protocol's epochs and batch size must be at least 1.")
+    return given
+
+
+def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -> Results:
+    supervisor = Supervisor(PROTOCOLS[name]._replace(**changes), run.trainer, dataset)
+    config, images = supervisor.config, len(supervisor.train.images)
+    start, step = starting_weights(run.workdir), int(run.state.step)
+    say(f"{name}: {config.epochs} epochs of {images:,} images, in batches of {config.batch_size}.")
+    # Whatever decides a training's result is in the name of its folder.
+    data = f"{dataset.fingerprint[:8]}-{images}"
+    folder = f"protocols/{name}-epochs{config.epochs}-batch{config.batch_size}-{data}"
+    try:
+        trained = supervisor.scores(run.state, Workdir(run.workdir / f"{folder}/step{step}"))
+    except Diverged as error:
+        raise UserError(f"{error.args[0]} {name}'s rates are too high for this run.") from None
+    say(f"Top-1 is {trained['top1']:.1f}%. Now the same for the weights that the run started from.")
+    try:
+        first = run.trainer.initial_state(start)
+        untrained = supervisor.scores(first, Workdir(run.workdir / f"{folder}/step0"))
+    except Diverged as error:  # a rate that suits learned features may not suit random ones
+        say(f"{error.args[0]} They have no score.")
+        untrained = {}
+    return {
+        "step": step,
+        "data": dataset.name,
+        "protocol": name,
+        "epochs": config.epochs,
+        "batch_size": config.batch_size,
+        "labelled_images": images,
+        **trained,
+        "pretrained": start is not None,
+        "untrained": {key: untrained.get(key) for key in trained},
+    }
+
+
+def _other_dataset(run: StoredRun, path: PathLike) -> Dataset:
+    labels = "auto" if run.reading.labels == "none" else run.reading.labels
+    name, reading = run.record.config.data.name, run.reading._replace(labels=labels)
+    dataset = load_dataset(str(path), name, reading)
+    say("\n".join(dataset.describe()))
+    return dataset
