@@ -73,7 +73,7 @@ _RULES = {
     "method.topology": _one_of(("chain", "star")),
     "method.momentum": _SHARE,
     "method.momentum_schedule": _one_of(MOMENTUM_SCHEDULES),
-    "method.negatives": _one_of(("queue", "batch")),
+    "method.negatives": _one_of(("queue", "batch", "both")),
     "method.queries": _one_of(VARIANTS),
     "method.grid": _at_least(1),
     "method.subset": _at_least(1),
@@ -163,7 +163,7 @@ def _validate_batch(config: ConfigDict, devices: int) -> None:
             f"batch_size {batch} leaves one image in each of the {groups} batch-norm groups. "
             "Raise it, or lower model.bn_groups."
         )
-    if config.method.negatives == "queue" and queue < batch:
+    if config.method.negatives != "batch" and queue < batch:
         raise UserError(
             f"method.queue_size {queue} is shorter than batch_size {batch}. "
             "A queue must hold at least one batch."

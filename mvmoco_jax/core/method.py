@@ -16,7 +16,8 @@ class Method:
     targets: int
     chain: bool  # each target follows the one before; otherwise all follow the online network
     momentum: optax.Schedule
-    queue_size: int | None  # None takes the negatives from the batch
+    queue_size: int | None  # None for no queues
+    batch_negatives: bool  # the other images' keys of this step
     mask_own_image: bool
     pairing: Pairing
     temperature: float

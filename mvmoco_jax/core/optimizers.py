@@ -1,4 +1,4 @@
-"""SGD, LARS and AdamW, in the order of operations that the papers' PyTorch code has."""
+"""SGD, LARS and AdamW, in the order of operations of the papers' PyTorch code, and Muon."""
 
 from functools import partial
 from typing import Any
@@ -7,7 +7,9 @@ import jax
 import optax
 from flax.traverse_util import path_aware_map
 
-OPTIMIZERS = ("sgd", "lars", "adamw")
+from mvmoco_jax.core.muon import scale_by_muon
+
+OPTIMIZERS = ("sgd", "lars", "adamw", "muon")
 
 
 def _weights_only(params: Any) -> Any:
@@ -41,6 +43,7 @@ def make_optimizer(
         "sgd": [decay, optax.trace(momentum)],
         "lars": [decay, trust_ratio, optax.trace(momentum)],
         "adamw": [optax.scale_by_adam(b1=momentum), decay],
+        "muon": [scale_by_muon(momentum), decay],
     }[name]
     rates = optax.partition(
         {

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-RATE_SCHEDULES = ("cosine", "cosine_by_epoch", "step", "constant")
+RATE_SCHEDULES = ("cosine", "cosine_by_epoch", "linear", "step", "constant")
 MOMENTUM_SCHEDULES = ("constant", "cosine")
 
 
@@ -39,7 +39,8 @@ def rate_schedule(
             return milestone_factor ** jnp.sum(step >= drops)
         if name == "cosine_by_epoch":
             step = jnp.maximum(step - step % steps_per_epoch, warmup)
-        return _half_cosine((step - warmup) / max(total - warmup, 1))
+        progress = (step - warmup) / max(total - warmup, 1)
+        return 1 - progress if name == "linear" else _half_cosine(progress)
 
     def schedule(count: ArrayLike) -> jax.Array:
         step = jnp.asarray(count)

@@ -103,6 +103,10 @@ def _negatives(
     method: Method, queues: Queues | None, target: int, keys: jax.Array, ids: jax.Array
 ) -> tuple[jax.Array, jax.Array | None]:
     """One term's negatives, and those among them that each image must leave out."""
+    in_batch = jnp.eye(len(keys), dtype=bool)
     if queues is None:
-        return keys, jnp.eye(len(keys), dtype=bool)
-    return queues.keys[target], ids[:, None] == queues.owners if method.mask_own_image else None
+        return keys, in_batch
+    queue, own = queues.keys[target], (ids[:, None] == queues.owners) & method.mask_own_image
+    if method.batch_negatives:
+        return jnp.concatenate([keys, queue]), jnp.concatenate([in_batch, own], axis=1)
+    return queue, own if method.mask_own_image else None

@@ -31,9 +31,9 @@ def run_sweep(name: str, sweep: Sweep, overrides: Fields, root: Workdir, train: 
         places = [f"{axis} {label}" for axis, label in zip(sweep.grid, cell.labels, strict=True)]
         say(f"Run {number} of {len(runs)}: {', '.join([*places, f'seed {seed}'])}")
         config = from_fields(flatten(cell.config) | {"seed": seed})
-        outcome, trained = _attempt(config, sweep.protocol, root, train)
+        outcome, new = _attempt(config, sweep.protocol, root, train)
         table.cells[cell.labels].append(outcome)
-        if trained or number == len(runs):
+        if new or number == len(runs):
             with hosts.together():
                 _write(name, table, root)
     say(f"\n{table.markdown()}\nWrote {root / name}.md, .csv, -runs.csv and .png")
@@ -45,7 +45,7 @@ def run_sweep(name: str, sweep: Sweep, overrides: Fields, root: Workdir, train: 
 
 
 def _attempt(config: ConfigDict, protocol: str, root: Workdir, train: bool) -> tuple[Outcome, bool]:
-    """Also says whether anything had to be computed."""
+    """Also says whether its scores are new."""
     name = ""
     try:
         prepared = prepare(config)
@@ -75,7 +75,7 @@ def _attempt(config: ConfigDict, protocol: str, root: Workdir, train: bool) -> t
             " ".join(str(error).split()) if expected else f"{type(error).__name__}: {brief(error)}"
         )
         say(f"Failed: {cause if expected else traceback.format_exc()}")
-        return Outcome(config.seed, name, failure=cause), True
+        return Outcome(config.seed, name, failure=cause), False
 
 
 def _name(record: RunRecord) -> str:

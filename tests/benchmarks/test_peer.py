@@ -43,7 +43,7 @@ def test_the_tuned_step_has_our_losses(preset):
 
     ids, learn = np.arange(16, dtype=np.int32), jax.jit(partial(update, method))
     for views in np.random.default_rng(0).standard_normal((3, 3, 16, 16, 16, 3), np.float32):
-        state, metrics = learn(state, list(views), ids, np.tile(ids, (method.target_calls, 1)))
+        state, metrics = learn(state, list(views), ids, np.tile(ids, (len(method.pairing.keys), 1)))
         loss = peer(list(torch.tensor(views).permute(0, 1, 4, 2, 3)), torch.tensor(ids).long())
         assert float(loss) == pytest.approx(float(metrics["loss"]), rel=1e-3)
 

@@ -115,3 +115,32 @@ def test_rates(fields, make, every):
 def test_cosine_momentum_rises_to_one():
     momentum = momentum_schedule("cosine", 0.9, total_steps=60)
     np.testing.assert_allclose([momentum(s) for s in (0, 20, 30, 60)], [0.9, 0.925, 0.95, 1], 1e-6)
+
+
+def test_muon_with_a_linear_decay():
+    def tensors(seed):
+        random = np.random.default_rng(seed)
+        shapes = {"wide": (6, 20), "conv": (3, 3, 4, 8), "bias": (8,)}
+        return {name: random.normal(size=shape).astype("f4") for name, shape in shapes.items()}
+
+    def as_torch(x):
+        return torch.tensor(x.reshape(-1, x.shape[-1]).T if x.ndim > 1 else x)
+
+    optimizer = build_optimizer(config_with(STEPS, name="muon", schedule="linear"), 1)
+    params, step = {"backbone": tensors(0)}, jax.jit(optimizer.update)
+    state, start = optimizer.init(params), tensors(0)
+    wide, conv, bias = expected = [as_torch(x) for x in start.values()]
+    muon = torch.optim.Muon([wide, conv], RATE, DECAY, momentum=0.9)
+    adam = torch.optim.AdamW([bias], 0.4 * RATE, weight_decay=DECAY / 0.4)
+    decays = [schedulers.LinearLR(each, 1, 0, STEPS) for each in (muon, adam)]
+    for i in range(STEPS):
+        updates, state = step({"backbone": tensors(i + 1)}, state, params)
+        params = optax.apply_updates(params, updates)
+        for tensor, grad in zip(expected, tensors(i + 1).values(), strict=True):
+            tensor.grad = as_torch(grad)
+        for each in (muon, adam, *decays):
+            each.step()
+    for name, tensor in zip(start, expected, strict=True):
+        moved = (tensor - as_torch(start[name])).norm()
+        error = (tensor - as_torch(np.asarray(params["backbone"][name]))).norm()
+        assert error < (1e-4 if name == "bias" else 0.03) * moved  # PyTorch's Muon is in bfloat16
