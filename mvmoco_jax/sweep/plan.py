@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from mvmoco_jax.config.fields import Fields, flatten, from_fields, parse_field
 from mvmoco_jax.config.files import SHIPPED, load_config, locate, running
-from mvmoco_jax.errors import UserError
+from mvmoco_jax.errors import UserError, brief
 from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
 
 MOST_RUNS = 10_000
@@ -77,8 +77,17 @@ class Sweep:
         shared = self.fields | overrides
         base = load_config(f"{path}:{(shared | own).get('preset', preset)}")
         base = from_fields(flatten(base) | shared)
-        values = {name: value(base) if callable(value) else value for name, value in own.items()}
-        return from_fields(flatten(base) | values)
+        return from_fields(flatten(base) | {name: _value(name, own[name], base) for name in own})
+
+
+def _value(name: str, value: Any, config: ConfigDict) -> Any:
+    try:
+        return value(config) if callable(value) else value
+    except Exception as error:
+        raise UserError(
+            f"The sweep cannot work out {name} from this config ({brief(error)}). "
+            "A field that it reads must exist, and not be auto."
+        ) from error
 
 
 def _labelled(name: str, axis: Any) -> dict[str, Fields]:

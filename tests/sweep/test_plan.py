@@ -82,6 +82,7 @@ def test_a_mistake_in_a_file_is_named(tmp_path, source, message):
         ("", "Name a sweep"),
         ("target", "same_view, targets"),
         ("targets --config.method.targets=2", "varies method.targets"),
+        ("grid_by_subset --config=folder", "cannot work out data.image_size"),
         ("targets --seeds 0", "of 0 seeds"),
         ("queries --grid queries collage", "montage; encode_only"),
         ("--config=small --grid epoch 1 2", "Did you mean 'epochs'"),
