@@ -46,9 +46,9 @@ class Supervisor(Stepper):
     def __init__(self, protocol: Protocol, trainer: Trainer, dataset: Dataset) -> None:
         if dataset.test is None:
             raise UserError(f"This protocol needs labels, and {dataset.name} has none. Use --data.")
-        self.train = (
-            balanced(dataset.train, protocol.labels) if protocol.labels < 1 else dataset.train
-        )
+        self.train = dataset.train
+        if protocol.labels < 1:
+            self.train = balanced(dataset.train, protocol.labels)
         self._test, self._encode = dataset.test, Encoder(trainer)
         devices, inputs, count = trainer.devices, trainer.inputs, len(self.train.images)
         batch = min(protocol.batch_size, count - count % devices.count)
@@ -57,18 +57,17 @@ class Supervisor(Stepper):
                 f"{devices.count} devices cannot share batches of {protocol.batch_size} from "
                 f"{count} labelled images. Use other devices, or another --batch-size."
             )
+        fits = resident.fits(self.train.images, inputs.size)
         fields = {
             "epochs": protocol.epochs,
             "batch_size": batch,
-            "data.loader": "resident"
-            if resident.fits(self.train.images, inputs.size)
-            else "streaming",
+            "data.loader": "resident" if fits else "streaming",
             "checkpoint.keep": 1,
             "profile.steps": 0,
         }
         config = from_fields(flatten(trainer.config) | fields)
         # Batches are always full, and as many as an epoch with a last short one would have.
-        updates = math.ceil(count / batch)
+        updates = math.ceil(count / protocol.batch_size)
         classifier = protocol.classifier(build_backbone(config), len(dataset.classes), updates)
         view = View(CROP_AND_FLIP, (inputs.size, inputs.size))
         assert self.train.labels is not None
