@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from mvmoco_jax.core.state import State
 from mvmoco_jax.data.dataset import Dataset, Split
@@ -17,6 +18,11 @@ from mvmoco_jax.runtime.checkpoints import Checkpoint
 from mvmoco_jax.runtime.trainer import Trainer
 
 Results = dict[str, Any]
+
+
+def scoring_settings(config: ConfigDict) -> Results:
+    """Those that change a checkpoint's quick scores."""
+    return {name: config.eval[name] for name in ("neighbours", "train_images")}
 
 
 class Evaluator:
@@ -63,6 +69,7 @@ class Evaluator:
             "step": int(checkpoint.state.step),
             "devices": checkpoint.devices,
             "data": self._dataset.name,
+            "eval": scoring_settings(self._trainer.config),
             "collapsed": has_collapsed(
                 spread, scores["effective_rank"], untrained["effective_rank"]
             ),

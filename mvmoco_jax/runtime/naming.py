@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.fields import training_differences
+from mvmoco_jax.config.fields import Fields, training_differences
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.workdir import Workdir
@@ -25,14 +25,18 @@ def default_workdir(name: str, base: ConfigDict, record: RunRecord) -> Workdir:
         changes["data"] = record.data.fingerprint
     if not changes:
         return Workdir(RUNS / stem)
-    digest = hashlib.sha256(repr(sorted(changes.items())).encode()).hexdigest()
-    workdir = Workdir(RUNS / f"{stem}-{digest[:6]}")
+    workdir = Workdir(RUNS / f"{stem}-{digest(changes)[:6]}")
     if not workdir.holds_run():
         # Data that changed in place must meet its run and be refused, not quietly start another.
         for sibling in sorted(RUNS.glob("*")):
             if sibling.name.startswith(stem) and _same_command(Workdir(sibling), config):
                 return Workdir(sibling)
     return workdir
+
+
+def digest(fields: Fields) -> str:
+    """Stored runs are found by it, so it must stay as it is."""
+    return hashlib.sha256(repr(sorted(fields.items())).encode()).hexdigest()
 
 
 def _same_command(workdir: Workdir, config: ConfigDict) -> bool:

@@ -1,6 +1,5 @@
 """Runs a sweep's cells one after another, and keeps its table up to date."""
 
-import hashlib
 import traceback
 
 from ml_collections import ConfigDict
@@ -10,8 +9,10 @@ from mvmoco_jax.config.fields import Fields, flatten, from_fields, training_diff
 from mvmoco_jax.errors import HostLost, Interrupted, UserError, brief
 from mvmoco_jax.evaluate.command import evaluate_workdir
 from mvmoco_jax.evaluate.protocols import QUICK
+from mvmoco_jax.evaluate.scores import scoring_settings
 from mvmoco_jax.prepare import prepare
 from mvmoco_jax.runtime import hosts
+from mvmoco_jax.runtime.naming import digest
 from mvmoco_jax.runtime.record import RunRecord
 from mvmoco_jax.runtime.workdir import Workdir
 from mvmoco_jax.sweep.plan import Sweep
@@ -83,19 +84,17 @@ def _name(record: RunRecord) -> str:
     config = record.config
     changes = {field: new for field, (_, new) in training_differences(defaults(), config).items()}
     changes |= {"seed": None, "data": record.data.fingerprint}
-    digest = hashlib.sha256(repr(sorted(changes.items())).encode()).hexdigest()
-    return f"{config.preset}-{digest[:8]}-seed{config.seed}"
+    return f"{config.preset}-{digest(changes)[:8]}-seed{config.seed}"
 
 
 def _is_scored(workdir: Workdir, record: RunRecord, protocol: str) -> bool:
     """Whether it has the scores of its last step, by these settings."""
-    config, tags = record.config, [] if protocol == QUICK else [protocol]
-    if workdir.results(*tags).get("step") != config.epochs * (
-        record.data.images // config.batch_size
-    ):
-        return False
-    stored = workdir.record().config
-    return all(stored.eval[name] == config.eval[name] for name in ("neighbours", "train_images"))
+    config = record.config
+    last = config.epochs * (record.data.images // config.batch_size)
+    if protocol != QUICK:
+        return bool(workdir.results(protocol).get("step") == last)
+    results = workdir.results()
+    return (results.get("step"), results.get("eval")) == (last, scoring_settings(config))
 
 
 def _training_seconds(workdir: Workdir) -> float:

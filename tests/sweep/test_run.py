@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from mvmoco_jax.cli import main
+from mvmoco_jax.evaluate.scores import Evaluator
 from mvmoco_jax.sweep import run
 from mvmoco_jax.sweep.plot import plot
 from mvmoco_jax.sweep.table import Outcome, Table
@@ -54,16 +55,13 @@ def test_it_passes_failures_resumes_and_skips(tiny, finished, tmp_path, capsys, 
     assert rows((tmp_path / "grid.csv").read_text()) == [done]
 
     # Other settings of the evaluation, or another protocol, are more to do. A bug ends one run.
-    monkeypatch.setattr(run, "run", lambda *_: 1 / 0)
+    monkeypatch.setattr(Evaluator, "results", lambda *_: 1 / 0)
     monkeypatch.setattr(run, "evaluate_workdir", lambda _, protocol: {}[protocol])
-    for flag, cause in {
-        "--config.eval.neighbours=3": "Zero",
-        "--protocol=finetune_1": "fine",
-    }.items():
+    rescore = ("--config.eval.neighbours=3", "Zero")  # twice, since it stays to do if it fails
+    for flag, cause in (rescore, rescore, ("--protocol=finetune_1", "fine")):
         assert sweep(flag, grids=["2"]) == 1
-        assert [cause in r["note"] for r in rows((tmp_path / "grid-runs.csv").read_text())] == [
-            True
-        ] * 2
+        notes = [row["note"] for row in rows((tmp_path / "grid-runs.csv").read_text())]
+        assert [cause in note for note in notes] == [True, True]
 
 
 def scored(seed, knn, collapsed=False):
