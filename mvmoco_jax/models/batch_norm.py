@@ -22,14 +22,16 @@ class BatchNorm(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         channels = x.shape[-1]
-        grouped = x.astype(jnp.float32).reshape(self.groups if train else 1, -1, channels)
+        # With an axis of length 1 in front, the gradient's sums take a CPU eight times as long.
+        groups = (self.groups,) if train and self.groups > 1 else ()
+        grouped = x.astype(jnp.float32).reshape(*groups, -1, channels)
         if train:
-            mean = grouped.mean(axis=1, keepdims=True)
-            var = jnp.maximum(jnp.square(grouped).mean(axis=1, keepdims=True) - mean**2, 0)
+            mean = grouped.mean(axis=-2, keepdims=True)
+            var = jnp.maximum(jnp.square(grouped).mean(axis=-2, keepdims=True) - mean**2, 0)
             if self.is_mutable_collection("batch_stats"):
-                count = grouped.shape[1]
-                self._track("mean", mean.mean(axis=(0, 1)), start=0.0)
-                self._track("var", var.mean(axis=(0, 1)) * (count / (count - 1)), start=1.0)
+                count = grouped.shape[-2]
+                self._track("mean", mean, start=0.0)
+                self._track("var", var * (count / (count - 1)), start=1.0)
         else:
             mean = self.get_variable("batch_stats", "mean")
             var = self.get_variable("batch_stats", "var")
@@ -42,7 +44,8 @@ class BatchNorm(nn.Module):
         # With the mean folded into the bias, the gradient makes fewer passes over the batch.
         return (grouped * gain + (bias - mean * gain)).reshape(x.shape).astype(x.dtype)
 
-    def _track(self, name: str, value: jax.Array, start: float) -> None:
+    def _track(self, name: str, of_groups: jax.Array, start: float) -> None:
+        value = of_groups.reshape(-1, of_groups.shape[-1]).mean(axis=0)
         running = self.variable("batch_stats", name, jnp.full, value.shape, start, jnp.float32)
         if not self.is_initializing():
             running.value = KEEP * running.value + (1 - KEEP) * value
