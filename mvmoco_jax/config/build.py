@@ -82,6 +82,7 @@ def build_pairing(method: ConfigDict) -> Pairing:
         build_patching(method),
         targets=method.targets,
         symmetric=method.symmetric,
+        every_view=method.every_view,
         same_view=method.same_view,
         local_crops=method.local_crops,
     )
@@ -110,12 +111,13 @@ def build_method(config: ConfigDict, steps_per_epoch: int, precision: str) -> Me
 
 
 def build_views(config: ConfigDict) -> list[View]:
-    """x_0 ... x_n, and then the sampled crops.
+    """The whole views, and then the sampled crops.
 
     Each has the named recipe, changed by the other fields, and then by its own changes.
     """
     method, shared = config.method, config.augment.to_dict()
-    samples = [Sample(1, 1, 1)] * (method.targets + 1) + [*build_pairing(method).samples]
+    pairing = build_pairing(method)
+    samples = [Sample(1, 1, 1)] * pairing.views + [*pairing.samples]
     changes, views = dict(enumerate(shared.pop("views"))), []
     for i, sample in enumerate(samples):
         local = {"crop_area": LOCAL_AREA} if method.local_crops and i == len(samples) - 1 else {}

@@ -59,6 +59,7 @@ def defaults() -> ConfigDict:
             "local_crops": 0,
             "same_view": False,
             "symmetric": False,
+            "every_view": False,
             "temperature": 0.2,
             "loss_scale": "mean",
         },

@@ -22,7 +22,8 @@ def validate_queries(config: ConfigDict) -> None:
         )
     _validate_subset(method)
     _validate_switches(method, model.backbone)
-    views = method.targets + 1 + len(build_pairing(method).samples)
+    pairing = build_pairing(method)
+    views = pairing.views + len(pairing.samples)
     if len(config.augment.views) > views:
         raise UserError(
             f"augment.views has {len(config.augment.views)} entries, but "

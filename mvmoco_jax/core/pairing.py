@@ -26,9 +26,27 @@ class Queries(NamedTuple):
 
 
 class Pairing(NamedTuple):
+    views: int  # of the whole image: x_0, x_1 and so on
     keys: tuple[Key, ...]  # first those that are enqueued, one for each target
     queries: tuple[Queries, ...]
-    samples: tuple[Sample, ...]  # the views that follow x_0 ... x_n
+    samples: tuple[Sample, ...]  # the views that follow the whole ones
+
+
+# For each view that makes queries, the keys that it meets.
+Meetings = list[tuple[Key, ...]]
+
+
+def _first_view(targets: int, symmetric: bool) -> tuple[tuple[Key, ...], Meetings]:
+    """The papers': x_0 makes the queries, and each target has a further view."""
+    usual = tuple(Key(i, view=i + 1) for i in range(targets))
+    swapped = (Key(0, view=0), *usual[1:])
+    return ((*usual, swapped[0]), [usual, swapped]) if symmetric else (usual, [usual])
+
+
+def _every_view(targets: int) -> tuple[tuple[Key, ...], Meetings]:
+    """Each target's view makes queries too. A lone target takes two views."""
+    keys = tuple(Key(view % targets, view) for view in range(max(targets, 2)))
+    return keys, [tuple(key for key in keys if key != own) for own in keys]
 
 
 def pair(
@@ -37,28 +55,28 @@ def pair(
     *,
     targets: int,
     symmetric: bool,
+    every_view: bool,
     same_view: bool,
     local_crops: int,
 ) -> Pairing:
     """A view is never its own key, but for the `same_view` ablation. Samples meet every key."""
-    usual = tuple(Key(i, view=i + 1) for i in range(targets))
-    swapped = (Key(0, view=0), *usual[1:])
-    keys = (*usual, swapped[0]) if symmetric else usual
-    samples, first = variant.samples(patching), targets + 1
+    keys, meetings = _every_view(targets) if every_view else _first_view(targets, symmetric)
+    samples, whole = variant.samples(patching), 1 + max(key.view for key in keys)
 
     def features(turned: bool = False) -> Callable[[Any, Pixels], jax.Array]:
         own = patching._replace(turned=turned)
         return lambda backbone, pixels: variant.features(backbone, pixels, own)
 
     if samples:
-        queries = [Queries(tuple(range(first, first + len(samples))), features(), keys)]
+        queries = [Queries(tuple(range(whole, whole + len(samples))), features(), keys)]
     else:
-        queries = [Queries((1 if same_view else 0,), features(), usual)]
-        if symmetric:
-            queries += [Queries((0 if same_view else 1,), features(turned=True), swapped)]
+        queries = [
+            Queries((met[0].view if same_view else view,), features(turned=view % 2 == 1), met)
+            for view, met in enumerate(meetings)
+        ]
     if local_crops:
         # As in SwAV, each small crop counts as much as a view.
         each = partial(encode_each, number=local_crops)
-        queries += [Queries((first + len(samples),), each, keys, weight=local_crops)]
+        queries += [Queries((whole + len(samples),), each, keys, weight=local_crops)]
         samples += [Sample(LOCAL_SIDE, LOCAL_SIDE, local_crops)]
-    return Pairing(keys, tuple(queries), tuple(samples))
+    return Pairing(whole, keys, tuple(queries), tuple(samples))

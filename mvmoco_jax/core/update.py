@@ -34,7 +34,7 @@ def update(
     Args:
         method: the network, the optimiser and the switches.
         state: the state before the update.
-        views: x_0 ... x_n and then any sampled crops, normalised.
+        views: the whole views and then any sampled crops, normalised.
         ids: `[batch]`, the images' ids.
         orders: `[keys, batch]`, the order in which the target sees the batch for each key.
         shard: splits a batch over the devices.
