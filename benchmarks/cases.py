@@ -10,7 +10,7 @@ from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.fields import flatten, from_fields
 from mvmoco_jax.data.dataset import Pixels
 
-PRESETS = ("moco_v2", "moco_v3", "fast_moco", "mvmoco")
+PRESETS = ("moco_v2", "moco_v3", "fast_moco", "mvmoco_plain")  # those that the peers can run
 SIZES = ("small", "resnet18", "resnet50")
 
 _RESNET50 = {"model.backbone": "resnet50", "model.stem": "imagenet", "data.image_size": 224}

@@ -33,7 +33,7 @@ def patches(on_cpu: bool, rounds: int) -> None:
 
 
 def targets(on_cpu: bool, rounds: int) -> None:
-    chain = case("resnet18", "mvmoco", on_cpu)
+    chain = case("resnet18", "mvmoco_plain", on_cpu)
     entries = {
         "three targets": partial(ours.step, chain),
         "three in a star": partial(ours.step, chain.changed({"method.topology": "star"})),
@@ -55,7 +55,7 @@ def dispatch(on_cpu: bool, rounds: int) -> None:
 
 
 def growth(on_cpu: bool, rounds: int) -> None:
-    base = case("small", "mvmoco", on_cpu)._replace(images=50_000)
+    base = case("small", "mvmoco_plain", on_cpu)._replace(images=50_000)
     longer = base.changed({"method.queue_size": 10 * base.config.method.queue_size})
     entries = {
         "50,000 images": partial(ours.step, base),
@@ -69,9 +69,10 @@ def growth(on_cpu: bool, rounds: int) -> None:
 
 def start(on_cpu: bool, rounds: int) -> None:
     """From the command to its first finished step, with an empty compile cache and then again."""
-    batch = case("resnet18", "mvmoco", on_cpu).config.batch_size
+    batch = case("resnet18", "mvmoco_plain", on_cpu).config.batch_size
     # The digits, enlarged, stand in for CIFAR, which would need a download.
-    flags = ["--config=cifar10", "--config.data.name=digits", f"--config.batch_size={batch}"]
+    flags = ["--config=cifar10:mvmoco_plain", "--config.data.name=digits"]
+    flags += [f"--config.batch_size={batch}"]
     seconds = []
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}

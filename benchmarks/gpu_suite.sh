@@ -25,7 +25,7 @@ python -c 'import jax, sys; sys.exit(jax.default_backend() != "gpu" and "JAX fin
 stage tests 150 env XLA_FLAGS=--xla_gpu_deterministic_ops=true python -m pytest -n 4 -rs \
   tests/test_golden.py tests/test_faults.py -k 'golden or killed'
 stage benchmark 300 python -m benchmarks --only epochs steps dispatch \
-  --sizes resnet18 --presets moco_v2 mvmoco
+  --sizes resnet18 --presets moco_v2 mvmoco_plain
 stage training 120 python -m mvmoco_jax.main --config=cifar10 --config.epochs=15 \
   --config.data.path="$data" --workdir="$out/cifar10"
 exit "$failed"

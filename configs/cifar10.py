@@ -1,4 +1,4 @@
-"""ResNet-18 on CIFAR-10, sized for one GPU. These are the defaults.
+"""ResNet-18 on CIFAR-10, sized for one GPU.
 
 The sizes are those of MoCo's CIFAR-10 demo. Nothing has been tuned on the full data set.
 """

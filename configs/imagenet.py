@@ -14,7 +14,7 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.method.queue_size = 65536
     if config.model.bn_groups > 1:
         config.model.bn_groups = 16
-    if preset == "mvmoco":
+    if preset in ("mvmoco", "mvmoco_plain"):
         heads = paper_config("fast_moco").model
         config.model.projector, config.model.predictor = heads.projector, heads.predictor
     return config

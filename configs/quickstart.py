@@ -14,11 +14,14 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.data.image_size = 16
     config.model.backbone = "resnet10"
     config.model.width = 16
-    config.model.bn_groups = 2
     config.method.queue_size = 256
     config.augment.crop_area = (0.5, 1.0)
     config.augment.flip = 0.0  # a mirrored digit is another shape
     config.eval.neighbours = 20
+    if preset == "mvmoco":
+        config.epochs = 30
+        return config
+    config.model.bn_groups = 2
     if config.method.grid > 1:
         config.method.momentum = 0.95  # suits a short run, but can collapse plain heads
     return config

@@ -12,9 +12,11 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.log_every_steps = 10
     config.model.backbone = "resnet10"
     config.model.width = 16
-    config.model.bn_groups = 4
     config.method.queue_size = 2048
     config.eval.every_epochs = 5
+    if preset == "mvmoco":
+        return config
+    config.model.bn_groups = 4
     if config.method.grid > 1:
         config.method.momentum = 0.95  # suits a short run, but can collapse plain heads
     return config

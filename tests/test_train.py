@@ -39,7 +39,8 @@ def test_the_workdir_holds_what_the_manual_says(finished):
     assert [row["step"] for row in rows] == list(range(1, 13))
     assert [row["step"] for row in rows if "effective_rank" in row and "knn_top1" in row] == [4, 8]
     assert all(0 <= row["own_key_top1"] <= 100 and 0 < row["key_spread"] <= 1 for row in rows)
-    assert (rows[0]["learning_rate"], rows[6]["learning_rate"]) == pytest.approx((0.02, 0.01))
+    rates = [0, 0.01, *np.linspace(0.02, 0.002, 10)]  # half an epoch up, and then a line down
+    assert [row["learning_rate"] for row in rows] == pytest.approx(rates, abs=1e-6)
     assert (scores["step"], scores["devices"], scores["collapsed"]) == (12, 1, False)
     assert min(scores["linear_top1"], scores["untrained"]["linear_top1"]) > 60  # chance is 33
     assert saved_steps(Workdir(workdir)) == [8, 10, 12]

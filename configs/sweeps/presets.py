@@ -1,4 +1,4 @@
-"""The seven presets on one everyday config. No paper has this table."""
+"""The presets on one everyday config. No paper has this table."""
 
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.sweep import Sweep

@@ -9,7 +9,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.defaults import AUTO
+from mvmoco_jax.config.build import peak_rate
+from mvmoco_jax.config.defaults import AUTO, defaults
 from mvmoco_jax.config.fields import Fields, flatten, from_fields
 from mvmoco_jax.models.network import BACKBONES
 
@@ -50,18 +51,37 @@ def with_data(
         },
     )
     batch = config.batch_size
-    # A target remembers an eightieth of the run. Heads without batch norm need it slower.
-    memory = config.epochs * (images // batch) / 80
-    fastest = 0.95 if config.model.predictor else 0.99
     groups = [n for n in range(1, max(batch // 32, 2) + 1) if batch % n == 0 and n < batch]
     return _filled(
-        config,
+        with_steps(config, config.epochs * (images // batch)),
         {
             "data.loader": "resident" if fits(config.data.image_size) else "streaming",
             "model.bn_groups": max(groups, default=1),
             # In a longer queue, too many negatives would be stale or the image's own.
             "method.queue_size": max(min(_power_of_two(images / 4), 65_536), batch),
-            "method.momentum": round(min(max(1 - 1 / max(memory, 1), fastest), 0.999), 4),
+        },
+    )
+
+
+def with_steps(config: ConfigDict, steps: int) -> ConfigDict:
+    """The optimiser, and the rates that depend on the run's length."""
+    pretrained, usual = bool(config.model.weights), defaults().optimizer
+    config = _filled(config, {"optimizer.name": "sgd" if pretrained else "muon"})
+    muon = config.optimizer.name == "muon"
+    config = _filled(config, {"optimizer.learning_rate": 0.05 if muon else usual.learning_rate})
+    # A target forgets this many times in a run. Heads without batch norm need it slower.
+    turnovers, fastest = (200, 0.8) if muon else (80, 0.95)
+    fastest = fastest if config.model.predictor else 0.99
+    momentum = min(max(1 - turnovers / max(steps, 1), fastest), 0.999)
+    # At the peak rate, a weight is forgotten in a tenth of the run.
+    decay = min(10 / max(peak_rate(config) * steps, 1), 0.3)
+    return _filled(
+        config,
+        {
+            "method.momentum": round(momentum, 4),
+            "optimizer.weight_decay": (
+                float(f"{decay:.3g}") if muon and not pretrained else usual.weight_decay
+            ),
         },
     )
 

@@ -36,7 +36,7 @@ def build_network(config: ConfigDict, precision: str) -> Network:
     return Network(build_backbone(config, precision), projector, predictor)
 
 
-def _peak_rate(config: ConfigDict) -> float:
+def peak_rate(config: ConfigDict) -> float:
     base = config.optimizer.base_batch_size
     return float(config.optimizer.learning_rate * (config.batch_size / base if base else 1))
 
@@ -45,7 +45,7 @@ def build_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     optimizer = config.optimizer
     return rate_schedule(
         optimizer.schedule,
-        _peak_rate(config),
+        peak_rate(config),
         epochs=config.epochs,
         steps_per_epoch=steps_per_epoch,
         warmup_epochs=optimizer.warmup_epochs,
@@ -57,7 +57,7 @@ def build_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
 
 def build_optimizer(config: ConfigDict, steps_per_epoch: int) -> optax.GradientTransformation:
     optimizer = config.optimizer
-    peak = optax.constant_schedule(_peak_rate(config))
+    peak = optax.constant_schedule(peak_rate(config))
     return make_optimizer(
         optimizer.name,
         build_rate(config, steps_per_epoch),

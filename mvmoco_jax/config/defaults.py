@@ -1,6 +1,7 @@
-"""Every field and its default: the `mvmoco` method with ResNet-18 on CIFAR-10.
+"""Every field and its default: the `mvmoco_plain` method with ResNet-18 on CIFAR-10.
 
-`docs/configuration.md` explains the fields.
+`docs/configuration.md` explains the fields. A stored run takes these values for the fields that it
+lacks, and sweeps name runs by their differences from them, so better values belong in a preset.
 """
 
 from dataclasses import asdict
@@ -16,7 +17,7 @@ BN_PREDICTOR = "512 bias bn relu, 128 bias"
 
 def defaults() -> ConfigDict:
     fields = {
-        "preset": "mvmoco",
+        "preset": "mvmoco_plain",
         "seed": 0,
         "epochs": 200,
         "batch_size": 512,

@@ -41,6 +41,9 @@ AUTOMATIC = (
     "model.bn_groups",
     "method.queue_size",
     "method.momentum",
+    "optimizer.name",
+    "optimizer.learning_rate",
+    "optimizer.weight_decay",
 )
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 

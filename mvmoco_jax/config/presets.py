@@ -1,10 +1,10 @@
-"""The seven methods, as differences from the defaults."""
+"""The methods, as differences from the defaults."""
 
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.defaults import BN_PREDICTOR, BN_PROJECTOR, defaults
+from mvmoco_jax.config.defaults import AUTO, BN_PREDICTOR, BN_PROJECTOR, defaults
 from mvmoco_jax.errors import UserError
 
 DEFAULT_PRESET = "mvmoco"
@@ -57,7 +57,23 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.projector": "2048 bias bn relu, 2048 bias bn relu, 2048 bias bn",
         "model.predictor": "512 bias bn relu, 2048 bias",
     },
-    "mvmoco": {},
+    "mvmoco_plain": {},  # the two papers, joined as they are
+    "mvmoco": {
+        "model.bn_groups": 1,
+        "method.targets": 2,
+        "method.every_view": True,
+        "method.negatives": "both",
+    },
+}
+
+# Ours, chosen on held-out images. The papers' methods keep their SGD.
+_TUNED: dict[str, Any] = {
+    "method.momentum": AUTO,
+    "optimizer.name": AUTO,
+    "optimizer.learning_rate": AUTO,
+    "optimizer.weight_decay": AUTO,
+    "optimizer.schedule": "linear",
+    "optimizer.warmup_epochs": 0.5,
 }
 
 
@@ -83,4 +99,6 @@ def everyday_config(preset: str = DEFAULT_PRESET) -> ConfigDict:
         config.model.projector, config.model.predictor = BN_PROJECTOR, BN_PREDICTOR
     elif preset != "moco_v1":
         config.model.projector = "512 bias relu, 128 bias"
+    if preset == "mvmoco":
+        config.update_from_flattened_dict(_TUNED)
     return config

@@ -26,7 +26,7 @@ from benchmarks.peer import pipeline, step  # noqa: E402
 SHRUNK = TINY | {"model.width": 8, "method.queue_size": 32, "optimizer.schedule": "constant"}
 
 
-@pytest.mark.parametrize("preset", ["mvmoco", "fast_moco"])
+@pytest.mark.parametrize("preset", ["mvmoco_plain", "fast_moco"])
 def test_the_tuned_step_has_our_losses(preset):
     config = configured(f"small:{preset}", SHRUNK | {"model.bn_groups": 1})
     torch.manual_seed(0)
@@ -52,12 +52,12 @@ def test_the_tuned_step_has_our_losses(preset):
 def test_arithmetic_counts_the_views_and_the_gradients(preset):
     config = configured(f"cifar10:{preset}", {"batch_size": 128})
     # ResNet-18 takes 0.556 G multiply-adds for a CIFAR image. Gradients cost two passes more.
-    passes = {"moco_v2": 4, "moco_v3": 8, "fast_moco": 8, "mvmoco": 6}[preset]
+    passes = {"moco_v2": 4, "moco_v3": 8, "fast_moco": 8, "mvmoco_plain": 6}[preset]
     assert step.arithmetic(Case(config, 0, 0)) == pytest.approx(passes * 128 * 1.112e9, rel=0.02)
 
 
 def test_a_contest_gives_each_entry_a_time_for_each_round():
-    case = Case(configured("small", SHRUNK), images=48, steps=2)
+    case = Case(configured("small:mvmoco_plain", SHRUNK), images=48, steps=2)
     entries = [
         Entry("ours", partial(ours.epoch, case)),
         Entry("lightly", partial(pipeline.prepare, case, "float32")),

@@ -34,7 +34,8 @@ def structure(config):
         ("multiview", (3, True, 1, 1, False), 65536, 1, 0.07, (0.999, 0.999)),
         ("multiview_star", (3, False, 1, 1, False), 65536, 1, 0.07, (0.999, 0.999)),
         ("fast_moco", (1, True, 2, 2, True), None, 1 / 2, 1, (0.99, 0.99)),
-        ("mvmoco", (3, True, 2, 2, False), 4096, 1 / 3, 0.2, (0.99, 0.99)),
+        ("mvmoco", (2, True, 2, 2, False), 4096, 1 / 2, 0.2, (0.99, 0.99)),
+        ("mvmoco_plain", (3, True, 2, 2, False), 4096, 1 / 3, 0.2, (0.99, 0.99)),
     ],
 )
 def test_presets_have_their_papers_values(preset, shape, queue, scale, temperature, momentum):
@@ -43,8 +44,9 @@ def test_presets_have_their_papers_values(preset, shape, queue, scale, temperatu
     assert structure(config) == shape
     assert (method.queue_size, method.loss_scale, method.temperature) == (queue, scale, temperature)
     assert (method.momentum(0), method.momentum(config.epochs)) == pytest.approx(momentum)
-    assert method.mask_own_image == (preset == "mvmoco")
-    assert method.shuffle_keys == (queue is not None)
+    assert method.mask_own_image == preset.startswith("mvmoco")
+    assert method.shuffle_keys != method.batch_negatives
+    assert config.method.every_view == (preset == "mvmoco")
     validate(config, devices=8)
 
 
@@ -68,12 +70,33 @@ def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset)
     ],
 )
 def test_the_folder_config_follows_the_set(images, side, expected):
-    config = automatic.before_data(load_config("folder"), None)
+    config = automatic.before_data(load_config("folder:mvmoco_plain"), None)
     config = automatic.with_data(config, images, side, lambda _: False)
     validate(config, devices=8)
     sizes = config.batch_size, config.model.bn_groups, config.method.queue_size
     assert (*sizes, config.method.momentum, config.data.image_size, config.model.stem) == expected
     assert "auto" not in (config.epochs, config.data.loader, config.data.stored_size)
+
+
+@pytest.mark.parametrize(
+    ("fields", "steps", "expected"),
+    [
+        ({}, 1, ("muon", 0.05, 0.3, 0.8)),
+        ({}, 2000, ("muon", 0.05, 0.1, 0.9)),
+        ({}, 20_000, ("muon", 0.05, 0.01, 0.99)),
+        ({}, 2_000_000, ("muon", 0.05, 0.0001, 0.999)),
+        ({"optimizer.learning_rate": 0}, 2000, ("muon", 0, 0.3, 0.9)),
+        ({"optimizer.base_batch_size": 128}, 2000, ("muon", 0.05, 0.025, 0.9)),
+        ({"model.predictor": ""}, 2000, ("muon", 0.05, 0.1, 0.99)),
+        ({"optimizer.name": "sgd"}, 2000, ("sgd", 0.2, 5e-4, 0.96)),
+        ({"model.weights": "file"}, 2000, ("sgd", 0.2, 5e-4, 0.96)),
+        ({"model.weights": "file", "optimizer.name": "muon"}, 2000, ("muon", 0.05, 5e-4, 0.9)),
+    ],
+)
+def test_the_rates_follow_the_runs_length_and_its_start(fields, steps, expected):
+    config = automatic.with_steps(configured("cifar10", fields), steps)
+    rates = config.optimizer.learning_rate, config.optimizer.weight_decay, config.method.momentum
+    assert (config.optimizer.name, *rates) == expected
 
 
 @given(images=st.integers(4, 10**7), batch=st.sampled_from(["auto", 4]), side=st.integers(1, 5000))

@@ -140,6 +140,22 @@ def test_only_the_ablation_lets_a_view_meet_its_own_key(same_view, symmetric):
         assert [key.target for key in source.keys] == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("targets", "terms"),
+    [  # the queries' view, and the key's target and view
+        (1, [(0, 0, 1), (1, 0, 0)]),
+        (2, [(0, 1, 1), (1, 0, 0)]),
+        (3, [(0, 1, 1), (0, 2, 2), (1, 0, 0), (1, 2, 2), (2, 0, 0), (2, 1, 1)]),
+    ],
+)
+def test_every_view_meets_the_keys_of_all_others(targets, terms):
+    config = configured("small", {"method.targets": targets})
+    pairing = build_pairing(config.method)
+    assert [(*each.views, *key) for each in pairing.queries for key in each.keys] == terms
+    assert [key.target for key in pairing.keys[:targets]] == [*range(targets)]  # as enqueued
+    assert len(build_views(config)) == max(targets, 2)
+
+
 def test_local_crops_are_small_and_rectangles_are_not_distorted():
     *whole, local = build_views(paper("multi-crop"))
     assert [view.recipe.crop_area for view in (*whole, local)] == [(0.2, 1)] * 2 + [(0.05, 0.14)]

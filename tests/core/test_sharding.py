@@ -24,8 +24,9 @@ from mvmoco_jax.runtime.devices import Devices
 from tests.support import TINY, configured
 
 fields = TINY | {"batch_size": 256, "method.queue_size": 256, "method.targets": 1}
+fields |= {"augment.jitter": 0}
 for devices, groups in ((1, 4), (4, 4), (4, 1)):
-    config = configured("small", fields | {"augment.jitter": 0, "model.bn_groups": groups})
+    config = configured("small:mvmoco_plain", fields | {"model.bn_groups": groups})
     step = compile_step(config, Devices(jax.devices()[:devices]))
     print(json.dumps([step.cost_analysis()["flops"], sum(n for _, n in collectives(step))]))
 """

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from mvmoco_jax.augment.recipes import InputFormat, Source
+from mvmoco_jax.config.automatic import with_steps
 from mvmoco_jax.config.build import build_method, build_views
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.core.feeds import Epoch
@@ -24,7 +25,7 @@ PLAIN = TINY | {"method.targets": 1, "augment.jitter": 0}  # quick to compile
 
 
 def trainer_and_epoch(spec, fields):
-    config = configured(spec, fields)
+    config = with_steps(configured(spec, fields), 1000)
     batches = np.arange(config.batch_size, dtype=np.int32)[None] % len(IMAGES)
     return Trainer(config, INPUTS, 1000, Devices()), Epoch(IMAGES, SIZES, batches)
 
@@ -52,7 +53,7 @@ def test_step_lowers_for_accelerators(preset):
 def test_bfloat16_follows_float32():
     losses = []
     for precision in ("float32", "bfloat16"):
-        trainer, epoch = trainer_and_epoch("small", PLAIN | {"precision": precision})
+        trainer, epoch = trainer_and_epoch("small:mvmoco_plain", PLAIN | {"precision": precision})
         _, history = trainer.steps(trainer.initial_state(), epoch, trainer.step_key, 3)
         losses.append(history["loss"][:3].tolist())
     assert losses[0] != losses[1]
@@ -60,7 +61,7 @@ def test_bfloat16_follows_float32():
 
 
 def test_one_dispatch_is_its_steps_one_by_one():
-    trainer, epoch = trainer_and_epoch("small", PLAIN | {"precision": "float32"})
+    trainer, epoch = trainer_and_epoch("small:mvmoco_plain", PLAIN | {"precision": "float32"})
     state, losses = trainer.initial_state(), []
     for _ in range(3):
         donated = state
@@ -76,7 +77,9 @@ def test_remat_needs_less_memory_for_the_same_step():
     fields = {"model.backbone": "resnet18", "model.width": 8, "batch_size": 32}
     states, sizes = [], []
     for remat in (False, True):
-        trainer, epoch = trainer_and_epoch("small", PLAIN | fields | {"model.remat": remat})
+        trainer, epoch = trainer_and_epoch(
+            "small:mvmoco_plain", PLAIN | fields | {"model.remat": remat}
+        )
         arguments = trainer.initial_state(), epoch, trainer.step_key, 1
         compiled = trainer.steps.lower(*arguments).compile()
         states.append(compiled(*arguments)[0])
@@ -91,7 +94,7 @@ def test_star_targets_share_their_weights():
 
 
 def drawn(fields):
-    config = configured("small", TINY | fields)
+    config = configured("small:mvmoco_plain", TINY | fields)
     method = build_method(config, 1, "float32")
     views = jax.jit(partial(draw, method, build_views(config), INPUTS))
     return views(jax.random.key(0), [Source(IMAGES, SIZES)] * 3)
