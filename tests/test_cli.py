@@ -52,7 +52,7 @@ def planned(monkeypatch):
         ("--config.data.path=no/such", "no/such does not exist"),
         ("--config.data.name=mnist", "cifar10, cifar100, digits"),
         ("--config.batch_size=1300 --config.method.queue_size=2000", "larger than the data, 1297"),
-        ("--config.batch_size=63", "not divisible by model.bn_groups"),
+        ("--config.model.bn_groups=3", "not divisible by model.bn_groups"),
         ("--config.model.bn_groups=64", "one image in each"),
         ("--config.method.queue_size=32", "queue_size 32 is shorter than batch_size 64"),
         ("--config.method.grid=3", "grid 3 does not divide data.image_size 16"),

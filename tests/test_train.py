@@ -108,6 +108,7 @@ def test_four_devices_agree_with_one(finished, workdir):
 
 def test_a_loss_that_is_not_finite_stops_the_run(tiny, tmp_path, refusal):
     options = ["--config.optimizer.learning_rate=1e30", "--config.checkpoint.every_steps=5"]
+    options += ["--config.optimizer.warmup_epochs=0"]
     assert "loss is not finite at step 2" in refusal(
         "train", *tiny, *options, "--workdir", tmp_path
     )

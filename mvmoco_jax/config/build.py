@@ -13,7 +13,7 @@ from mvmoco_jax.core.queries import VARIANTS, Patching, Sample
 from mvmoco_jax.core.schedules import momentum_schedule, rate_schedule
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.heads import Head, parse_head
-from mvmoco_jax.models.network import BACKBONES, Network
+from mvmoco_jax.models.network import BACKBONES, Network, cancelled_offsets
 
 
 def build_backbone(config: ConfigDict, precision: str = "float32") -> Backbone:
@@ -56,7 +56,7 @@ def build_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
 
 
 def build_optimizer(config: ConfigDict, steps_per_epoch: int) -> optax.GradientTransformation:
-    optimizer = config.optimizer
+    optimizer, network = config.optimizer, build_network(config, "float32")
     peak = optax.constant_schedule(peak_rate(config))
     return make_optimizer(
         optimizer.name,
@@ -68,7 +68,8 @@ def build_optimizer(config: ConfigDict, steps_per_epoch: int) -> optax.GradientT
         clip_norm=optimizer.clip_norm,
         backbone_share=optimizer.pretrained_share if config.model.weights else 1.0,
         predictor_rate=peak if optimizer.constant_predictor_rate else None,
-        frozen=build_backbone(config).frozen,
+        frozen=network.backbone.frozen,
+        cancelled=cancelled_offsets(network),
     )
 
 

@@ -1,5 +1,8 @@
 """Muon (Jordan and others, 2024): a layer moves equally far in every direction of its gradient."""
 
+from collections.abc import Collection
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -7,6 +10,7 @@ import optax
 # Stored runs depend on these values.
 _POLYNOMIAL, _ROUNDS = (3.4445, -4.775, 2.0315), 5
 _ADAM_SHARE = 0.4  # of the rate, for biases and norms
+_EPSILON = 1e-6
 
 
 @jax.jit  # so that layers of one shape are traced once
@@ -26,15 +30,26 @@ def orthogonalise(kernel: jax.Array) -> jax.Array:
     return result.reshape(kernel.shape)
 
 
-def scale_by_muon(momentum: float) -> optax.GradientTransformation:
-    """Orthogonalised Nesterov momentum for kernels, and Adam for the rest."""
+def scale_by_muon(
+    momentum: float, cancelled: Collection[tuple[str, ...]]
+) -> optax.GradientTransformation:
+    """Orthogonalised Nesterov momentum for kernels, and Adam for the rest.
+
+    The `cancelled` offsets have only rounding for a gradient, which Adam would turn into full
+    steps. Keys and features would drift with them.
+    """
+
+    def kind(path: jax.tree_util.KeyPath, weight: jax.Array) -> str:
+        if weight.ndim > 1:
+            return "kernels"
+        return "cancelled" if tuple(entry.key for entry in path) in cancelled else "rest"
+
     kernels = optax.chain(
         optax.trace(momentum, nesterov=True),
         optax.stateless_with_tree_map(lambda update, _: orthogonalise(update)),
     )
-    # A bias before batch norm has only rounding for a gradient, which a smaller ε would amplify.
-    rest = optax.chain(optax.scale_by_adam(b1=momentum, eps=1e-6), optax.scale(_ADAM_SHARE))
+    rest = optax.chain(optax.scale_by_adam(b1=momentum, eps=_EPSILON), optax.scale(_ADAM_SHARE))
     return optax.partition(
-        {"kernels": kernels, "rest": rest},
-        lambda params: jax.tree.map(lambda x: "kernels" if x.ndim > 1 else "rest", params),
+        {"kernels": kernels, "rest": rest, "cancelled": optax.set_to_zero()},
+        partial(jax.tree.map_with_path, kind),
     )

@@ -1,5 +1,6 @@
 """SGD, LARS and AdamW, in the order of operations of the papers' PyTorch code, and Muon."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -29,11 +30,12 @@ def make_optimizer(
     backbone_share: float = 1.0,
     predictor_rate: optax.Schedule | None = None,
     frozen: tuple[str, ...] = (),
+    cancelled: Collection[tuple[str, ...]] = (),
 ) -> optax.GradientTransformation:
     """Clips, finds a direction, and applies the rate last.
 
     `optax.lars` would apply the rate before momentum, which differs once the rate changes.
-    The layers named in `frozen` get neither gradient nor decay.
+    The layers named in `frozen` get neither gradient nor decay. Muon leaves out `cancelled`.
     """
     decay = optax.add_decayed_weights(
         weight_decay, mask=None if decay_norms_and_biases else _weights_only
@@ -43,7 +45,7 @@ def make_optimizer(
         "sgd": [decay, optax.trace(momentum)],
         "lars": [decay, trust_ratio, optax.trace(momentum)],
         "adamw": [optax.scale_by_adam(b1=momentum), decay],
-        "muon": [scale_by_muon(momentum), decay],
+        "muon": [scale_by_muon(momentum, cancelled), decay],
     }[name]
     rates = optax.partition(
         {

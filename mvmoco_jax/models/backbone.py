@@ -37,6 +37,11 @@ class Backbone(nn.Module):
         """The layers that keep their first weights through pretraining."""
         return ()
 
+    @property
+    def last_offset(self) -> tuple[str, ...]:
+        """The path of a weight that is added to the features, if there is one."""
+        return ()
+
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         return self.encode(self.embed(images), train)
 

@@ -33,3 +33,19 @@ class Network(nn.Module):
     def predict(self, features: jax.Array) -> jax.Array:
         """Pooled features to queries, before normalisation."""
         return self.predictor(self.projector(features, train=True), train=True)
+
+
+def cancelled_offsets(network: Network) -> set[tuple[str, ...]]:
+    """The paths of the weights that a head's batch norm subtracts again. They get no gradient."""
+    last = network.backbone.last_offset
+    cancelled, added = set(), [("backbone", *last)] if last else []
+    for head in ("projector", "predictor"):
+        for i, (_, words) in enumerate(getattr(network, head).layers):
+            if "bias" in words:
+                added.append((head, f"fc{i}", "bias"))
+            if "bn" in words or "bn_plain" in words:
+                cancelled.update(added)
+                added = [(head, f"bn{i}", "bias")] if "bn" in words else []
+            if "relu" in words:
+                added = []
+    return cancelled

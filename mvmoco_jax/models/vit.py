@@ -100,6 +100,10 @@ class ViT(Backbone):
     def frozen(self) -> tuple[str, ...]:
         return ("patch_embed",)  # MoCo v3 found that training it makes the loss spike
 
+    @property
+    def last_offset(self) -> tuple[str, ...]:
+        return ("norm", "bias")
+
     def setup(self) -> None:
         make_block = nn.remat(Block) if self.remat else Block
         shape = (1, 1, self.features)

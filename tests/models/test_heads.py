@@ -1,8 +1,16 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
+from mvmoco_jax.config.build import build_network, build_optimizer
+from mvmoco_jax.config.defaults import BN_PREDICTOR, BN_PROJECTOR
 from mvmoco_jax.models.heads import Head, parse_head
+from mvmoco_jax.models.network import BACKBONES, cancelled_offsets
+from mvmoco_jax.models.vit import ViT
+from tests.support import configured
 
 
 def test_a_head_has_the_layers_that_its_text_names():
@@ -23,3 +31,34 @@ def test_a_head_has_the_layers_that_its_text_names():
 def test_other_text_is_refused(text):
     with pytest.raises(ValueError, match="not a layer"):
         parse_head(text)
+
+
+@pytest.mark.parametrize(
+    ("projector", "predictor", "count"),
+    [
+        (BN_PROJECTOR, BN_PREDICTOR, 5),
+        ("8 bias relu, 8 bias", "8, 8 bn_plain, 8 bias", 1),
+        ("8 bias", "", 0),
+    ],
+)
+def test_muon_moves_only_the_weights_that_have_a_gradient(monkeypatch, projector, predictor, count):
+    monkeypatch.setitem(BACKBONES, "vit_small", partial(ViT, depth=1))
+    fields = {"model.projector": projector, "model.predictor": predictor, "model.width": 4}
+    fields |= {"model.backbone": "vit_small", "optimizer.name": "muon", "optimizer.weight_decay": 0}
+    config = configured("small:mvmoco_plain", fields)
+    network, optimizer = build_network(config, "float32"), build_optimizer(config, 1)
+
+    @jax.jit
+    def first_step(key):
+        images = jax.random.normal(key, (16, 8, 8, 3))
+        variables = network.init(key, images)
+        params = variables["params"]
+        queries, pull = jax.vjp(lambda p: network.apply(variables | {"params": p}, images), params)
+        (grads,) = pull(jax.random.normal(key, queries.shape))
+        return grads, optimizer.update(grads, optimizer.init(params), params)[0]
+
+    grads, updates = map(flatten_dict, first_step(jax.random.key(0)))
+    largest = max(abs(grad).max() for path, grad in grads.items() if path[0] != "backbone")
+    idle = {path for path, grad in grads.items() if abs(grad).max() < 1e-5 * largest}
+    assert (cancelled_offsets(network), len(idle)) == (idle, count)
+    assert {p for p, step in updates.items() if not step.any() and "patch_embed" not in p} == idle

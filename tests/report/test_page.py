@@ -29,7 +29,7 @@ def test_the_page_stands_alone_and_names_stay_text(streamed, tmp_path):
     for text in ("<b>&amp;/<script>.jpg", "$ü$ 猫", f"{results(streamed[0])['knn_top1']:.1f}"):
         assert text in page.text
     counts = [len(page.pictures(alt)) for alt in ("by epoch", "view ", "patch", ".png")]
-    assert counts == [4, 4 * 3, 4 * 4, 4 + 8 * 10 + 36]
+    assert counts == [4, 4 * 2, 4 * 4, 4 + 8 * 10 + 36]
     assert page.pictures("<b>&amp;/")[0]["title"].endswith(".png (<b>&amp;)")
 
 

@@ -9,7 +9,7 @@ from mvmoco_jax.config.validation import validate
 from mvmoco_jax.sweep.plan import Sweep, load_sweep
 
 CELLS = {
-    "presets": 7,
+    "presets": 8,
     "multiview_cifar10": 5,
     "multiview_cifar100": 5,
     "depth": 6,
