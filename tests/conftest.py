@@ -93,10 +93,10 @@ def cpu_convolution_at_any_size(monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny(made_once):
-    """The flags of a run of twelve steps, on made-up images."""
+    """The flags of a run of twelve steps, on made-up images. `streamed` has the default preset."""
     _, data = made_once("data", write_cifar)
     fields = {"data.path": data, "checkpoint.every_steps": 2, "eval.every_epochs": 1}
-    return ["--config=small", *flags(TINY | fields)]
+    return ["--config=small:mvmoco_plain", *flags(TINY | fields)]
 
 
 @pytest.fixture(scope="session")

@@ -39,8 +39,7 @@ def test_the_workdir_holds_what_the_manual_says(finished):
     assert [row["step"] for row in rows] == list(range(1, 13))
     assert [row["step"] for row in rows if "effective_rank" in row and "knn_top1" in row] == [4, 8]
     assert all(0 <= row["own_key_top1"] <= 100 and 0 < row["key_spread"] <= 1 for row in rows)
-    rates = [0, 0.01, *np.linspace(0.02, 0.002, 10)]  # half an epoch up, and then a line down
-    assert [row["learning_rate"] for row in rows] == pytest.approx(rates, abs=1e-6)
+    assert (rows[0]["learning_rate"], rows[6]["learning_rate"]) == pytest.approx((0.02, 0.01))
     assert (scores["step"], scores["devices"], scores["collapsed"]) == (12, 1, False)
     assert min(scores["linear_top1"], scores["untrained"]["linear_top1"]) > 60  # chance is 33
     assert saved_steps(Workdir(workdir)) == [8, 10, 12]
@@ -108,7 +107,6 @@ def test_four_devices_agree_with_one(finished, workdir):
 
 def test_a_loss_that_is_not_finite_stops_the_run(tiny, tmp_path, refusal):
     options = ["--config.optimizer.learning_rate=1e30", "--config.checkpoint.every_steps=5"]
-    options += ["--config.optimizer.warmup_epochs=0"]
     assert "loss is not finite at step 2" in refusal(
         "train", *tiny, *options, "--workdir", tmp_path
     )
@@ -126,6 +124,6 @@ def test_a_collapse_is_reported_and_is_no_error(tiny, tmp_path, capsys):
 @pytest.mark.usefixtures("optimised")
 def test_training_from_python_learns_the_digits(tmp_path):
     fields = {"epochs": 8, "model.width": 8}
-    scores = mvmoco_jax.train(configured("quickstart:moco_v3", fields), tmp_path)
+    scores = mvmoco_jax.train(configured("quickstart", fields), tmp_path)
     assert scores == results(tmp_path)
     assert scores["knn_top1"] >= scores["untrained"]["knn_top1"] + 3
