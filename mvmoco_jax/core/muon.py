@@ -39,7 +39,7 @@ def scale_by_muon(
     steps. Keys and features would drift with them.
     """
 
-    def kind(path: jax.tree_util.KeyPath, weight: jax.Array) -> str:
+    def kind(path: tuple[jax.tree_util.DictKey, ...], weight: jax.Array) -> str:
         if weight.ndim > 1:
             return "kernels"
         return "cancelled" if tuple(entry.key for entry in path) in cancelled else "rest"
