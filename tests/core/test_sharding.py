@@ -7,6 +7,8 @@ import sys
 from functools import partial
 
 import jax
+import numpy as np
+import pytest
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from benchmarks.scaling import IMAGES, arguments
@@ -31,11 +33,47 @@ for devices, groups in ((1, 4), (4, 4), (4, 1)):
     print(json.dumps([step.cost_analysis()["flops"], sum(n for _, n in collectives(step))]))
 """
 
+THE_DEFAULT_UPDATES = """
+import json, jax, numpy as np
+from functools import partial
+from jax.flatten_util import ravel_pytree
+from mvmoco_jax.config.automatic import with_steps
+from mvmoco_jax.config.build import build_method
+from mvmoco_jax.core.state import initial_state
+from mvmoco_jax.core.update import update
+from mvmoco_jax.runtime.devices import Devices
+from tests.support import TINY, configured
+
+fields = {"model.bn_groups": 1, "optimizer.name": "muon", "optimizer.warmup_epochs": 0}
+method = build_method(with_steps(configured("small", TINY | fields), 12), 4, "float32")
+start = jax.jit(partial(initial_state, method, batch_size=16))(jax.random.key(0), None)
+views, ids = np.random.default_rng(0).normal(size=(2, 16, 16, 16, 3)), np.arange(16)
+for count in (1, 4):
+    devices = Devices(jax.devices()[:count])
+    step = devices.jit(partial(update, method, shard=devices.shard))
+    state, metrics = step(start, jax.device_put([*views], devices.split), ids, np.stack([ids] * 2))
+    moved = ravel_pytree(state.params)[0] - ravel_pytree(start.params)[0]
+    print(json.dumps([each.tolist() for each in (metrics["loss"], *state.queues.keys, moved)]))
+"""
+
+
+def printed_with_four_devices(program):
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=env)
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def test_the_default_preset_makes_the_same_update_on_four_devices():
+    one, four = printed_with_four_devices(THE_DEFAULT_UPDATES)
+    (loss, *keys, moved), (loss_4, *keys_4, moved_4) = one, four
+    assert loss_4 == pytest.approx(loss, rel=1e-5)
+    np.testing.assert_allclose(keys_4, keys, atol=1e-5)
+    # Rounding may flip a ReLU, and Muon magnifies what that does to the gradient.
+    assert np.linalg.norm(np.subtract(moved_4, moved)) < 0.01 * np.linalg.norm(moved)
+
 
 def test_each_device_encodes_only_its_share():
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    output = subprocess.check_output([sys.executable, "-c", ON_ONE_AND_FOUR], cwd=ROOT, env=env)
-    (whole, alone), (share, shuffled), (_, unshuffled) = map(json.loads, output.splitlines())
+    (whole, alone), (share, shuffled), (_, unshuffled) = printed_with_four_devices(ON_ONE_AND_FOUR)
     assert 0.24 < share / whole < 0.29  # a target that encoded the whole batch would give 0.44
     # Only the shuffle of a key view moves images. No feature map leaves its device.
     view = 256 * 16 * 16 * 3 * 4
