@@ -1,5 +1,7 @@
 """The shipped sweeps, and those that users write."""
 
+from itertools import combinations
+
 import pytest
 
 from mvmoco_jax import UserError
@@ -20,6 +22,7 @@ CELLS = {
     "combine_stage": 10,
     "grid_by_subset": 14,
     "epochs": 3,
+    "baselines": 18,
 }
 
 
@@ -96,3 +99,14 @@ def test_a_mistake_on_the_command_line_is_named_before_any_run(
 ):
     assert message in refusal("sweep", *arguments.split(), f"--workdir={tmp_path}")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("baseline", ["moco_v2", "fast_moco"])
+def test_the_search_tries_every_pair_of_values_on_held_out_images(baseline):
+    cells = load_sweep("baselines").with_axis("baseline", [baseline]).cells({"epochs": 8})
+    configs = [cell.config for cell in cells]
+    trials = [(c.augment.crop_area, c.optimizer.learning_rate, c.method.momentum) for c in configs]
+    for i, j in combinations(range(3), 2):
+        assert len({(trial[i], trial[j]) for trial in trials}) == 9
+    epochs = {"moco_v2": 16, "fast_moco": 8}[baseline]
+    assert {(c.preset, c.epochs, c.data.holdout) for c in configs} == {(baseline, epochs, 0.2)}
