@@ -12,7 +12,14 @@ from mvmoco_jax.data.dataset import usable_cores
 RACES = {race.__name__: race for race in (races.epochs, races.steps)}
 COSTS = {
     cost.__name__: cost
-    for cost in (costs.patches, costs.targets, costs.dispatch, costs.growth, costs.start)
+    for cost in (
+        costs.presets,
+        costs.patches,
+        costs.targets,
+        costs.dispatch,
+        costs.growth,
+        costs.start,
+    )
 }
 
 

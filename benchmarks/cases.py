@@ -7,10 +7,17 @@ from ml_collections import ConfigDict
 
 from mvmoco_jax import load_config
 from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.automatic import with_steps
 from mvmoco_jax.config.fields import flatten, from_fields
 from mvmoco_jax.data.dataset import Pixels
 
-PRESETS = ("moco_v2", "moco_v3", "fast_moco", "mvmoco_plain")  # those that the peers can run
+PRESETS = (
+    "moco_v2",
+    "moco_v3",
+    "fast_moco",
+    "mvmoco_plain",
+    "mvmoco",
+)
 SIZES = ("small", "resnet18", "resnet50")
 
 _RESNET50 = {"model.backbone": "resnet50", "model.stem": "imagenet", "data.image_size": 224}
@@ -42,9 +49,10 @@ class Case(NamedTuple):
 
 def case(size: str, preset: str, on_cpu: bool) -> Case:
     """On a CPU, the large networks get a smaller batch and a short epoch."""
+    config = load_config(f"{'small' if size == 'small' else 'cifar10'}:{preset}")
+    config = with_steps(config, 1560)  # settles the rates that are auto, which change no time
     if size == "small":
-        return Case(load_config(f"small:{preset}"), 10_000, 20 if on_cpu else 78)
-    config = load_config(f"cifar10:{preset}")
+        return Case(config, 10_000, 20 if on_cpu else 78)
     if size == "resnet18":
         batch, images, steps = (128, 384, 2) if on_cpu else (512, 50_000, 48)
         return Case(config, images, steps).changed({"batch_size": batch})

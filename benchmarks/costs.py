@@ -22,6 +22,17 @@ def _compare(title: str, rounds: int, entries: Mapping[str, Callable[[], Contest
     )
 
 
+def presets(on_cpu: bool, rounds: int) -> None:
+    """How many epochs of the baselines fit in the default's time."""
+    default, fast, moco = (case("small", p, on_cpu) for p in ("mvmoco", "fast_moco", "moco_v2"))
+    entries = {
+        "mvmoco": partial(ours.epoch, default),
+        "fast_moco, one group": partial(ours.epoch, fast.changed({"model.bn_groups": 1})),
+        "moco_v2": partial(ours.epoch, moco),
+    }
+    _compare(f"Presets, over whole epochs: {default}", rounds, entries)
+
+
 def patches(on_cpu: bool, rounds: int) -> None:
     whole, divided = (case("resnet50", preset, on_cpu) for preset in ("moco_v3", "fast_moco"))
     entries = {

@@ -74,11 +74,12 @@ class Method(nn.Module):
         model, method = config.model, config.method
         features = BACKBONES[model.backbone](width=model.width).features
         self.dimensions = output_width(parse_head(model.projector), features)
-        self.grid, self.symmetric, self.temperature = (
+        self.grid, self.temperature, self.negatives = (
             method.grid,
-            method.symmetric,
             method.temperature,
+            method.negatives,
         )
+        self.symmetric, self.every_view = method.symmetric, method.every_view
         self.online = nn.Sequential(
             OrderedDict(backbone=_backbone(model, norm), projector=_head(model.projector, features))
         )
@@ -88,14 +89,8 @@ class Method(nn.Module):
         subsets = torch.tensor(list(combinations(range(method.grid**2), method.subset)))
         self.subsets = nn.Buffer(functional.one_hot(subsets).float().mean(1))
 
-    def optimizer(self, settings: ConfigDict, **options: bool) -> torch.optim.SGD:
-        return torch.optim.SGD(
-            [*self.online.parameters(), *self.predictor.parameters()],
-            settings.learning_rate,
-            settings.momentum,
-            weight_decay=settings.weight_decay,
-            **options,
-        )
+    def trained(self) -> list[Tensor]:
+        return [*self.online.parameters(), *self.predictor.parameters()]
 
     def queries(self, view: Tensor) -> Tensor:
         (count, _, side, _), grid = view.shape, self.grid
@@ -115,7 +110,7 @@ class Method(nn.Module):
         self,
         views: Sequence[Tensor],
         encode: Callable[[nn.Module, Tensor], Tensor],
-        queued: Negatives | None,
+        queued: Negatives,
     ) -> tuple[Tensor, list[Tensor]]:
         """The loss and the keys. `queued` gives a target's queue, and what to leave out of it."""
 
@@ -123,21 +118,24 @@ class Method(nn.Module):
             with torch.no_grad():
                 return functional.normalize(encode(target, view).float())
 
-        keys = [keys_of(target, view) for target, view in zip(self.targets, views[1:], strict=True)]
-        pairings, terms = [(views[0], keys)], []
+        theirs = views if self.every_view else views[1:]
+        keys = [keys_of(target, view) for target, view in zip(self.targets, theirs, strict=True)]
+        usual, terms = dict(enumerate(keys)), []
+        pairings = [(views[0], usual)]
         if self.symmetric:
-            pairings.append((views[1], [keys_of(self.targets[0], views[0]), *keys[1:]]))
+            pairings.append((views[1], usual | {0: keys_of(self.targets[0], views[0])}))
+        if self.every_view:
+            pairings = [(views[own], {i: keys[i] for i in usual if i != own}) for own in usual]
         for view, positives in pairings:
             queries = self.queries(view) / self.temperature
-            for i, positive in enumerate(positives):
+            for i, positive in positives.items():
                 own = (queries * positive).sum(-1, keepdim=True)
-                if queued is None:
-                    logits = (queries @ positive.T).float()
-                else:
+                logits = own if self.negatives == "queue" else (queries @ positive.T).float()
+                if self.negatives != "batch":
                     negatives, excluded = queued(i, positive)
-                    logits = (queries @ negatives.T).float()
+                    further = (queries @ negatives.T).float()
                     if excluded is not None:
-                        logits = logits.masked_fill(excluded, -torch.inf)
-                    logits = torch.cat([own, logits], -1)
+                        further = further.masked_fill(excluded, -torch.inf)
+                    logits = torch.cat([logits, further], -1)
                 terms.append((logits.logsumexp(-1, keepdim=True) - own).mean())
         return torch.stack(terms).mean(), keys

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from benchmarks.peer.method import Method, device, device_peak, wait
+from benchmarks.peer.optimizer import make_update
 from mvmoco_jax.config.build import build_views
 from mvmoco_jax.data.dataset import usable_cores
 
@@ -24,7 +25,8 @@ class Views(Dataset[list[Tensor]]):
     """Images in memory, as torchvision's CIFAR holds them."""
 
     def __init__(self, case: Case) -> None:
-        recipe, self._pixels = build_views(case.config)[0].recipe, case.pixels()
+        views, self._pixels = build_views(case.config), case.pixels()
+        recipe = views[0].recipe
         brightness, contrast, saturation, hue = recipe.jitter_strengths
         view = SimCLRViewTransform(
             input_size=case.inputs.size,
@@ -39,7 +41,7 @@ class Views(Dataset[list[Tensor]]):
             cj_sat=saturation,
             cj_hue=hue,
         )
-        self._transform = MultiViewTransform([view] * (case.config.method.targets + 1))
+        self._transform = MultiViewTransform([view] * len(views))
 
     def __len__(self) -> int:
         return len(self._pixels)
@@ -65,7 +67,8 @@ def prepare(case: Case, precision: str) -> Contestant:
     layout = torch.contiguous_format if groups > 1 else torch.channels_last
     method = Method(config, partial(get_norm_layer, num_splits=groups if groups > 1 else 0))
     method.to(place, memory_format=layout)  # type: ignore[call-overload]
-    optimizer, followed = method.optimizer(config.optimizer), [method.online, *method.targets]
+    update = make_update(method.trained(), config.optimizer)
+    followed = [method.online, *method.targets]
     size = config.method.queue_size, method.dimensions
     banks = [MemoryBankModule(size, feature_dim_first=False).to(place) for _ in method.targets]
 
@@ -83,10 +86,8 @@ def prepare(case: Case, precision: str) -> Contestant:
         for leader, target in zip(followed, method.targets, strict=False):
             update_momentum(leader, target, config.method.momentum)
         with torch.autocast(place.type, torch.bfloat16, precision == "bfloat16"):
-            loss, _ = method(views, encode, queued if config.method.negatives == "queue" else None)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+            loss, _ = method(views, encode, queued)
+        update(loss)
 
     def turn() -> int:
         for views in loader:

@@ -15,6 +15,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from benchmarks.peer.method import Method, device, device_peak, wait
+from benchmarks.peer.optimizer import make_update
+from mvmoco_jax.config.build import build_views
 
 
 class TunedStep:
@@ -22,7 +24,9 @@ class TunedStep:
         self.settings, self.cursor = config.method, 0
         self.method = Method(config)
         self.method.to(place, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimizer = self.method.optimizer(config.optimizer, fused=place.type != "meta")
+        self.update = make_update(
+            self.method.trained(), config.optimizer, fused=place.type != "meta"
+        )
         shape = config.method.targets, config.method.queue_size, self.method.dimensions
         self.queues = functional.normalize(torch.randn(shape, device=place), dim=-1)
         self.owners = torch.full(shape[1:2], -1, device=place)
@@ -34,12 +38,9 @@ class TunedStep:
 
     def _objective(self, views: Sequence[Tensor], ids: Tensor) -> tuple[Tensor, list[Tensor]]:
         excluded = ids[:, None] == self.owners if self.settings.mask_own_image else None
-        queued = (lambda i, _: (self.queues[i], excluded)) if self._has_queues else None
-        return self.method.forward(views, lambda target, view: target(view), queued)
-
-    @property
-    def _has_queues(self) -> bool:
-        return bool(self.settings.negatives == "queue")
+        return self.method.forward(
+            views, lambda target, view: target(view), lambda i, _: (self.queues[i], excluded)
+        )
 
     def __call__(self, views: Sequence[Tensor], ids: Tensor) -> Tensor:
         with torch.no_grad():
@@ -47,10 +48,8 @@ class TunedStep:
                 torch._foreach_lerp_(target, leader, 1 - self.settings.momentum)
         with self.autocast:
             loss, keys = self.objective(views, ids)
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
-        if self._has_queues:
+        self.update(loss)
+        if self.settings.negatives != "batch":
             rows = slice(self.cursor, self.cursor + len(ids))
             self.queues[:, rows], self.owners[rows] = torch.stack(keys), ids
             self.cursor = rows.stop % len(self.owners)
@@ -59,7 +58,7 @@ class TunedStep:
 
 def _batch(config: ConfigDict, place: torch.device) -> tuple[list[Tensor], Tensor]:
     shape = config.batch_size, config.data.image_size, config.data.image_size, 3
-    views = [torch.randn(shape, device=place) for _ in range(config.method.targets + 1)]
+    views = [torch.randn(shape, device=place) for _ in build_views(config)]
     return [view.permute(0, 3, 1, 2) for view in views], torch.arange(shape[0], device=place)
 
 

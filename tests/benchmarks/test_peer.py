@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from benchmarks import ours
-from benchmarks.cases import PRESETS, Case
+from benchmarks.cases import PRESETS, Case, case
 from benchmarks.contest import Entry, contest
+from mvmoco_jax.config.automatic import with_steps
 from mvmoco_jax.config.build import build_method
 from mvmoco_jax.core.ema import followed
 from mvmoco_jax.core.queue import Queues
@@ -24,11 +25,13 @@ from benchmarks.peer import pipeline, step  # noqa: E402
 
 # With four channels, PyTorch 2.14 gets a channels-last gradient wrong on CPUs without AVX-512.
 SHRUNK = TINY | {"model.width": 8, "method.queue_size": 32, "optimizer.schedule": "constant"}
+SHRUNK |= {"optimizer.warmup_epochs": 0}
 
 
-@pytest.mark.parametrize("preset", ["mvmoco_plain", "fast_moco"])
-def test_the_tuned_step_has_our_losses(preset):
-    config = configured(f"small:{preset}", SHRUNK | {"model.bn_groups": 1})
+@pytest.mark.parametrize("preset", ["mvmoco_plain", "fast_moco", "mvmoco"])
+def test_the_tuned_step_has_our_losses(preset, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # its Muon would round
+    config = with_steps(configured(f"small:{preset}", SHRUNK | {"model.bn_groups": 1}), 1560)
     torch.manual_seed(0)
     peer, method = step.TunedStep(config, torch.device("cpu")), build_method(config, 9, "float32")
     tensors = peer.method.online.state_dict() | peer.method.predictor.state_dict(
@@ -42,7 +45,8 @@ def test_the_tuned_step_has_our_losses(preset):
     state = State(0, params, statistics, optimizer, targets, queues if method.queue_size else None)
 
     ids, learn = np.arange(16, dtype=np.int32), jax.jit(partial(update, method))
-    for views in np.random.default_rng(0).standard_normal((3, 3, 16, 16, 16, 3), np.float32):
+    shape = 3, method.pairing.views, 16, 16, 16, 3
+    for views in np.random.default_rng(0).standard_normal(shape, np.float32):
         state, metrics = learn(state, list(views), ids, np.tile(ids, (len(method.pairing.keys), 1)))
         loss = peer(list(torch.tensor(views).permute(0, 1, 4, 2, 3)), torch.tensor(ids).long())
         assert float(loss) == pytest.approx(float(metrics["loss"]), rel=1e-3)
@@ -50,10 +54,10 @@ def test_the_tuned_step_has_our_losses(preset):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_arithmetic_counts_the_views_and_the_gradients(preset):
-    config = configured(f"cifar10:{preset}", {"batch_size": 128})
+    resnet18 = case("resnet18", preset, on_cpu=True).changed({"optimizer.name": "sgd"})
     # ResNet-18 takes 0.556 G multiply-adds for a CIFAR image. Gradients cost two passes more.
-    passes = {"moco_v2": 4, "moco_v3": 8, "fast_moco": 8, "mvmoco_plain": 6}[preset]
-    assert step.arithmetic(Case(config, 0, 0)) == pytest.approx(passes * 128 * 1.112e9, rel=0.02)
+    passes = {"moco_v2": 4, "moco_v3": 8, "fast_moco": 8, "mvmoco_plain": 6, "mvmoco": 8}[preset]
+    assert step.arithmetic(resnet18) == pytest.approx(passes * 128 * 1.112e9, rel=0.02)
 
 
 def test_a_contest_gives_each_entry_a_time_for_each_round():
@@ -69,4 +73,4 @@ def test_a_contest_gives_each_entry_a_time_for_each_round():
 
 def test_the_command_names_its_parts():
     usage = subprocess.check_output([sys.executable, "-m", "benchmarks", "-h"], cwd=ROOT, text=True)
-    assert "epochs,steps,patches,targets,dispatch,growth,start" in usage
+    assert "epochs,steps,presets,patches,targets,dispatch,growth,start" in usage
