@@ -7,7 +7,7 @@ from importlib.metadata import version
 from benchmarks import costs, ours, races
 from benchmarks.cases import PRESETS, SIZES, case
 from benchmarks.contest import apart
-from mvmoco_jax.data.dataset import usable_cores
+from mvmoco_jax.data.threads import usable_cores
 
 RACES = {race.__name__: race for race in (races.epochs, races.steps)}
 COSTS = {

@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from mvmoco_jax import load_config
 from mvmoco_jax.augment.recipes import InputFormat
-from mvmoco_jax.config.automatic import with_steps
-from mvmoco_jax.config.fields import flatten, from_fields
-from mvmoco_jax.data.dataset import Pixels
+from mvmoco_jax.config.automatic import resolve
+from mvmoco_jax.config.fields import flatten, to_settings
+from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.data.pixels import Pixels
+from mvmoco_jax.optim.schedules import RunLength
 
 PRESETS = (
     "moco_v2",
@@ -24,7 +25,7 @@ _RESNET50 = {"model.backbone": "resnet50", "model.stem": "imagenet", "data.image
 
 
 class Case(NamedTuple):
-    config: ConfigDict
+    config: Settings
     images: int  # in an epoch
     steps: int  # in a turn that times steps alone
 
@@ -32,12 +33,16 @@ class Case(NamedTuple):
     def inputs(self) -> InputFormat:
         return InputFormat(self.config.data.image_size, (0.5,) * 3, (0.25,) * 3)
 
+    @property
+    def length(self) -> RunLength:
+        return RunLength.of(self.config.epochs, self.images, self.config.batch_size)
+
     def pixels(self) -> Pixels:
         side = self.config.data.image_size
         return np.random.default_rng(0).integers(0, 256, (self.images, side, side, 3), np.uint8)
 
     def changed(self, fields: dict[str, Any]) -> Self:
-        return self._replace(config=from_fields(flatten(self.config) | fields))
+        return self._replace(config=to_settings(flatten(self.config) | fields))
 
     def __str__(self) -> str:
         config = self.config
@@ -49,8 +54,8 @@ class Case(NamedTuple):
 
 def case(size: str, preset: str, on_cpu: bool) -> Case:
     """On a CPU, the large networks get a smaller batch and a short epoch."""
-    config = load_config(f"{'small' if size == 'small' else 'cifar10'}:{preset}")
-    config = with_steps(config, 1560)  # settles the rates that are auto, which change no time
+    fields = flatten(load_config(f"{'small' if size == 'small' else 'cifar10'}:{preset}"))
+    config = resolve(fields, images=10_000)  # the rates that this settles change no time
     if size == "small":
         return Case(config, 10_000, 20 if on_cpu else 78)
     if size == "resnet18":

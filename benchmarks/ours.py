@@ -13,15 +13,16 @@ import numpy as np
 from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from mvmoco_jax.augment.recipes import Source
-from mvmoco_jax.core.step import draw
-from mvmoco_jax.data.dataset import Pictures
-from mvmoco_jax.data.resident import ResidentLoader
+from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.data.loaders.resident import ResidentLoader
+from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.evaluate.knn import knn_predict
+from mvmoco_jax.method.step import draw
 from mvmoco_jax.models.network import Network
-from mvmoco_jax.runtime.devices import Devices
-from mvmoco_jax.runtime.monitor import Monitor
-from mvmoco_jax.runtime.trainer import Trainer
-from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.monitoring.monitor import Monitor
+from mvmoco_jax.training.dispatch import dispatch_steps
+from mvmoco_jax.training.pretrain import Pretrainer
+from mvmoco_jax.workdir.workdir import Workdir
 
 
 class Machine(NamedTuple):
@@ -46,10 +47,10 @@ def machine() -> Machine:
 class _Run:
     def __init__(self, case: Case) -> None:
         config, self.step = case.config, 0
-        self.trainer = Trainer(config, case.inputs, case.images, Devices())
-        pictures, replicated = Pictures.of(case.pixels(), "train"), self.trainer.devices.replicated
+        self.trainer = Pretrainer(case.config, case.inputs, case.length, Devices())
+        pictures, replicated = Images.of(case.pixels(), "train"), self.trainer.devices.replicated
         self.loader = ResidentLoader(pictures, config.batch_size, config.seed, 1, replicated)
-        self.state = self.trainer.initial_state()
+        self.state, self.frozen = self.trainer.initial()
         self.warm()
 
     def warm(self) -> None:
@@ -57,7 +58,7 @@ class _Run:
 
     def dispatch(self, count: int) -> Any:
         epoch, key = self.loader.feed(self.step), self.trainer.step_key
-        self.state, history = self.trainer.steps(self.state, epoch, key, count)
+        self.state, history = self.trainer.steps(self.state, self.frozen, epoch, key, count)
         self.step += count
         return history
 
@@ -65,14 +66,16 @@ class _Run:
 def epoch(case: Case) -> Contestant:
     """As in training: the shuffle, the steps, the progress lines and the logs."""
     run, folder = _Run(case), tempfile.TemporaryDirectory()
-    monitor, length = Monitor(run.trainer, Workdir(folder.name), 0), run.trainer.steps_per_epoch
+    monitor = Monitor(case.config, case.length, Workdir(folder.name), 0)
+    length, on_cpu = case.length.steps_per_epoch, run.trainer.devices.are_cpus
 
     def turn() -> int:
-        monitor.pace.restart()
+        monitor.timer.restart()
         run.step -= run.step % length  # so that its dispatches end with the epoch, as a run's do
         end = run.step + length
         while (step := run.step) < end:
-            count = min(monitor.pace.steps_after(step, monitor.pace.seconds_per_step), end - step)
+            count = dispatch_steps(case.config, step, monitor.timer.seconds_per_step, on_cpu)
+            count = min(count, end - step)
             monitor.observe(range(step + 1, step + count + 1), run.dispatch(count))
         monitor.flush()
         return length
@@ -97,7 +100,7 @@ def step(case: Case, dispatches: int = 1) -> Contestant:
 
 def augmentation(case: Case) -> Contestant:
     """Drawing all of a step's views."""
-    trainer = Trainer(case.config, case.inputs, case.images, Devices())
+    trainer = Pretrainer(case.config, case.inputs, case.length, Devices())
     views = partial(draw, trainer.method, trainer.views, case.inputs)
     batch = jnp.asarray(case.pixels()[: case.config.batch_size])
     sources = [Source(batch, jnp.full((len(batch), 2), case.inputs.size))] * len(trainer.views)
@@ -106,10 +109,10 @@ def augmentation(case: Case) -> Contestant:
 
 def forward(case: Case) -> Contestant:
     """One target's pass over one view."""
-    trainer = Trainer(case.config, case.inputs, case.images, Devices())
+    trainer = Pretrainer(case.config, case.inputs, case.length, Devices())
     project = trainer.devices.jit(partial(trainer.method.network.apply, method=Network.project))
     view = jnp.asarray(case.pixels()[: case.config.batch_size] / np.float32(255))
-    weights = {"params": trainer.initial_state().targets[0]}
+    weights = {"params": trainer.initial()[0].targets[0]}
     return _waiting(partial(project, weights, view), repeats=case.steps)
 
 

@@ -54,7 +54,7 @@ def _race(
     flops = apart(partial(peer, "step", "arithmetic", case))
     results, length = (
         contest(entries, rounds, warm=case.steps < 10),
-        case.images // case.config.batch_size,
+        case.length.steps_per_epoch,
     )
     show(
         f"{title}: {case}",

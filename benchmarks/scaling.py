@@ -13,15 +13,19 @@ from unittest.mock import patch
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from mvmoco_jax import load_config
 from mvmoco_jax.augment.recipes import InputFormat
-from mvmoco_jax.core.feeds import Crops
-from mvmoco_jax.models import cpu_convolution
-from mvmoco_jax.runtime.devices import Devices
-from mvmoco_jax.runtime.memory import bytes_needed
-from mvmoco_jax.runtime.trainer import Trainer
+from mvmoco_jax.config.automatic import resolve
+from mvmoco_jax.config.fields import flatten
+from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.method.feeds import Crops
+from mvmoco_jax.models.layers import cpu_convolution
+from mvmoco_jax.optim.schedules import RunLength
+from mvmoco_jax.training.memory import bytes_needed
+from mvmoco_jax.training.pretrain import Pretrainer
+from mvmoco_jax.training.trainer import Trainer
 
 IMAGES = 1_281_167
 _KINDS = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
@@ -31,18 +35,20 @@ _ARRAY = re.compile(r"\b[a-z]+(\d*)\[([\d,]*)\]")
 
 def arguments(trainer: Trainer, replicated: Any, split: Any) -> tuple[Any, ...]:
     """The shapes of what the step takes when its images stream."""
-    batch, like = trainer.config.batch_size, jax.ShapeDtypeStruct
+    batch, like = trainer.settings.batch_size, jax.ShapeDtypeStruct
     views = [like((batch, v.number, *v.shape, 3), np.uint8, sharding=split) for v in trainer.views]
-    state, key, count = jax.tree.map(
+    (state, frozen), key, count = jax.tree.map(
         lambda leaf: like(leaf.shape, leaf.dtype, sharding=replicated),
-        (trainer.abstract_state(), jax.random.key(0), np.int32(1)),
+        (trainer.abstract(), jax.random.key(0), np.int32(1)),
     )
-    return state, Crops(views, like((batch,), np.int32, sharding=split)), key, count
+    return state, frozen, Crops(views, like((batch,), np.int32, sharding=split)), key, count
 
 
-def compile_step(config: ConfigDict, devices: Devices) -> Any:
+def compile_step(config: Settings, devices: Devices) -> Any:
     inputs = InputFormat(config.data.image_size, (0.5,) * 3, (0.25,) * 3)
-    trainer = Trainer(config, inputs, IMAGES, devices)
+    trainer = Pretrainer(
+        config, inputs, RunLength.of(config.epochs, IMAGES, config.batch_size), devices
+    )
     shapes = arguments(trainer, devices.replicated, devices.split)
     with patch.object(cpu_convolution, "pays_off", return_value=False):  # as on an accelerator
         return trainer.steps.lower(*shapes).compile()
@@ -66,8 +72,9 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", max(args.devices))
     jax.config.update("jax_disable_most_optimizations", True)
+    config = resolve(flatten(load_config(args.config)), IMAGES)
     for count in args.devices:
-        compiled = compile_step(load_config(args.config), Devices(jax.devices()[:count]))
+        compiled = compile_step(config, Devices(jax.devices()[:count]))
         print(
             f"For each of {count} devices: {compiled.cost_analysis()['flops'] / 1e9:,.0f} GFLOP, "
             f"{bytes_needed(compiled) / 1e9:.2f} GB, of which "

@@ -1,22 +1,18 @@
-"""Writing files so that they appear whole or not at all."""
+"""Writing files atomically, and handing paths to libraries that cannot take every name."""
 
+import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
-import pooch
-
-from mvmoco_jax.errors import UserError
-
-
-def cache_folder() -> Path:
-    return Path(pooch.os_cache("mvmoco"))
+PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Gives a draft to write. Whenever the process dies, `path` is the old file or the new one."""
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
@@ -26,12 +22,16 @@ def whole(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def output_path(name: Any) -> Path:
-    """Where a command is to write, checked before the work that would be lost."""
-    if "://" in str(name):
-        raise UserError(f"--out must be a file on a mounted disk, and {name} is not.")
-    path = Path(name).expanduser().resolve()
-    if path.exists() and not path.is_file():
-        raise UserError(f"{name} is a folder or a device. Give the name of a file as --out.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+@contextmanager
+def plain_path(path: Path) -> Iterator[Path]:
+    """The same place, through a link unless its path has only the simplest characters.
+
+    Orbax takes brackets for a pattern, TensorStore takes a backslash for a slash, and `epath` takes
+    /gs/ for a bucket. TensorStore and safetensors also need a path to be UTF-8.
+    """
+    if re.fullmatch(r"(?!/(gs|s3|az|hf)/)[\w/. -]+", str(path), re.ASCII):
+        yield path
+        return
+    with TemporaryDirectory() as scratch:
+        (link := Path(scratch, "link")).symlink_to(path.absolute())
+        yield link

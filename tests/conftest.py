@@ -1,18 +1,23 @@
 import os
 import shutil
+import signal
 import socket
 import sys
+from importlib.util import find_spec
 
 import filelock
+import fsspec.config
 import jax
 import pytest
 from hypothesis import settings
 
-from mvmoco_jax.cli import main
-from mvmoco_jax.models import cpu_convolution
+from mvmoco_jax.cli.commands import main
+from mvmoco_jax.models.layers import cpu_convolution
 from tests.launch.stand_ins import free_port
 from tests.support import (
+    IN_CI,
     ROOT,
+    SHARED,
     TINY,
     finish,
     flags,
@@ -29,6 +34,15 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="how often one test kills its run")
+
+
+def pytest_runtest_setup(item):
+    for marker, present, reason in (
+        ("torch", find_spec("timm"), "the torch extra is not installed"),
+        ("shared", SHARED.is_dir(), "../shared is absent"),
+    ):
+        if item.get_closest_marker(marker) and not present:
+            (pytest.fail if IN_CI else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -63,8 +77,14 @@ def environment(made_once):
     for name, value in options.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+    # In a background job these are ignored, and the processes that tests start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     os.environ["XDG_CACHE_HOME"] = str(made_once("cache")[0])
     os.environ["NO_PROXY"] = "127.0.0.1"
+    # Without a token, gcsfs would look for credentials, and ask the metadata server.
+    os.environ["FSSPEC_GCS_TOKEN"] = "anon"
+    fsspec.config.set_conf_env(fsspec.config.conf)
 
 
 @pytest.fixture(autouse=True)

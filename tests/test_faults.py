@@ -10,11 +10,21 @@ import time
 import psutil
 import pytest
 
-from mvmoco_jax.cli import main
-from mvmoco_jax.evaluate.encoder import Encoder
-from mvmoco_jax.runtime.checkpoints import saved_steps
-from mvmoco_jax.runtime.workdir import Workdir
-from tests.support import finish, has_logged, losses, metrics, results, start, wait_for
+from mvmoco_jax.cli.commands import main
+from mvmoco_jax.data.decoding import Unreadable
+from mvmoco_jax.data.loaders.streaming import StreamingLoader
+from mvmoco_jax.evaluate.scores import Evaluator
+from mvmoco_jax.inference.encoder import Encoder
+from mvmoco_jax.workdir.workdir import Workdir
+from tests.support import (
+    finish,
+    has_logged,
+    losses,
+    metrics,
+    results,
+    start,
+    wait_for,
+)
 
 
 def test_killed_at_random_it_logs_the_losses_of_a_run_left_alone(tiny, finished, tmp_path, request):
@@ -32,7 +42,7 @@ def test_killed_at_random_it_logs_the_losses_of_a_run_left_alone(tiny, finished,
             wait_for(has_logged(killed, step), process)
         if kill % 3 == 1:
             last = killed / f"checkpoints/{4 * kills}"
-            wait_for(lambda: any(killed.glob("checkpoints/*.draft*")) or last.exists(), process)  # noqa: B023
+            wait_for(lambda: any(killed.glob("checkpoints/*-tmp")) or last.exists(), process)  # noqa: B023
         time.sleep(chance.uniform(0, 0.03))
         process.kill()
         process.communicate()
@@ -57,7 +67,7 @@ def test_ctrl_c_on_a_terminal_saves_the_step_in_hand(tiny, finished, tmp_path):
     os.close(screen)
     assert "━" in shown
     assert "Traceback" not in shown
-    assert saved_steps(Workdir(tmp_path)) == [losses(tmp_path)[-1][0]]
+    assert Workdir(tmp_path).saved_steps() == [losses(tmp_path)[-1][0]]
     assert main(["train", "--resume", str(tmp_path)]) == 0
     assert losses(tmp_path) == losses(finished[0])
 
@@ -79,8 +89,63 @@ def test_sigterm_cuts_a_score_short_and_may_be_repeated(tiny, tmp_path, monkeypa
     assert f"Saved step 4. To continue: mvmoco train --resume {tmp_path}" in capsys.readouterr().err
     assert len(blocks) == 1
     assert "knn_top1" not in metrics(tmp_path)[-1]
-    steps = saved_steps(Workdir(tmp_path))
+    steps = Workdir(tmp_path).saved_steps()
     assert (steps[0], steps[-1]) == (1, 4)  # the first by the clock
+
+
+def test_a_terminal_that_hangs_up_saves_the_step_in_hand(tiny, tmp_path):
+    screen, terminal = pty.openpty()
+    options = [f"--workdir={tmp_path}", "--config.checkpoint.every_steps=0"]
+    process = start(*tiny, *options, stdout=terminal, env={"TERM": "xterm"})
+    os.close(terminal)
+    wait_for(has_logged(tmp_path, 1), process)
+    os.close(screen)  # from here on, every write fails
+    process.send_signal(signal.SIGHUP)
+    assert process.wait() == 129
+    assert Workdir(tmp_path).saved_steps() == [losses(tmp_path)[-1][0]]
+
+
+def test_under_nohup_and_with_nobody_reading_a_run_goes_on(workdir, finished):
+    for step in ("10", "12"):
+        shutil.rmtree(workdir / "checkpoints" / step)
+    usual = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    process = start("--resume", workdir)
+    signal.signal(signal.SIGHUP, usual)
+    process.stdout.readline()
+    process.stdout.close()
+    while process.poll() is None:
+        process.send_signal(signal.SIGHUP)
+        time.sleep(0.01)
+    assert process.returncode == 0
+    assert Workdir(workdir).saved_steps() == [8, 10, 12]
+    assert losses(workdir) == losses(finished[0])
+
+
+def test_images_that_vanish_before_a_score_cost_only_that_score(
+    tiny, finished, tmp_path, monkeypatch, capsys
+):
+    def vanished(*_):
+        raise Unreadable("They are gone.")
+
+    monkeypatch.setattr(Evaluator, "quick_scores", vanished)
+    assert main(["train", *tiny, f"--workdir={tmp_path}"]) == 0
+    assert "Step 4 has no score. They are gone." in capsys.readouterr().out
+    assert (losses(tmp_path), results(tmp_path)) == (losses(finished[0]), results(finished[0]))
+
+
+def test_a_failure_in_the_loop_saves_the_steps_before_it(streamed, tmp_path, monkeypatch, refusal):
+    def feed(loader, step, usual=StreamingLoader.feed):
+        if step == 5:
+            raise Unreadable("They are gone.")
+        return usual(loader, step)
+
+    workdir = shutil.copytree(streamed[0], tmp_path / "run")
+    for step in ("5", "6"):
+        shutil.rmtree(workdir / "checkpoints" / step)
+    monkeypatch.setattr(StreamingLoader, "feed", feed)
+    assert "gone" in refusal("train", "--resume", workdir, "--config.checkpoint.every_steps=0")
+    assert Workdir(workdir).saved_steps() == [4, 5]
+    assert losses(workdir) == losses(streamed[0])[:5]
 
 
 def test_a_full_disk_is_named_and_the_last_checkpoint_stays(workdir, finished):
@@ -93,7 +158,7 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays(workdir, finished):
     assert process.returncode == 1
     assert "checkpoints/10: the disk is full" in output.splitlines()[-2]
     assert "Traceback" not in output
-    assert saved_steps(Workdir(workdir)) == [8]
+    assert Workdir(workdir).saved_steps() == [8]
     assert main(["train", "--resume", str(workdir)]) == 0
     assert [path.name for path in (workdir / "checkpoints").iterdir()] == ["12"]
     assert losses(workdir) == losses(finished[0])
@@ -104,7 +169,7 @@ def test_other_commands_work_beside_a_live_run_and_a_second_run_does_not(tiny, t
     options = ["--config.epochs=100000", "--config.checkpoint.every_steps=4"]
     process = start(*tiny, *options, f"--workdir={workdir}")
     try:
-        wait_for(lambda: saved_steps(Workdir(workdir)), process)
+        wait_for(lambda: Workdir(workdir).saved_steps(), process)
         assert "Another run is training" in refusal("train", "--resume", workdir)
         embed = ["embed", data.partition("=")[2], f"--out={tmp_path / 'vectors.npz'}"]
         for command, *rest in (["eval"], embed, ["report"]):

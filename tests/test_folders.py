@@ -6,9 +6,15 @@ import shutil
 import numpy as np
 
 from mvmoco_jax import evaluate_workdir, load_encoder, train
-from mvmoco_jax.cli import main
+from mvmoco_jax.cli.commands import main
 from mvmoco_jax.evaluate.summary import summarise
-from tests.support import TINY, configured, metrics, results, write_pictures
+from tests.support import (
+    TINY,
+    configured,
+    metrics,
+    results,
+    write_pictures,
+)
 
 
 def test_the_run_says_what_it_chose_and_what_it_skipped(streamed):

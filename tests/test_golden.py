@@ -9,23 +9,27 @@ import numpy as np
 import pytest
 
 from mvmoco_jax.config.build import build_method
-from mvmoco_jax.config.fields import from_fields
-from mvmoco_jax.core.ema import followed
-from mvmoco_jax.core.queue import NO_IMAGE, Queues
-from mvmoco_jax.core.state import State
-from mvmoco_jax.core.update import update
-from mvmoco_jax.runtime.devices import Devices
-from tests.support import assert_same_tree, from_torch, shared
+from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.method.ema import followed
+from mvmoco_jax.method.queue import NO_IMAGE, Queues
+from mvmoco_jax.method.state import State
+from mvmoco_jax.method.update import update
+from mvmoco_jax.optim.schedules import RunLength
+from tests.support import SHARED, assert_same_tree, from_torch, resolved
 
 TOLERANCE = 2e-4
-CASES = json.loads(shared("golden/cases.json").read_text())
+CASES = ["moco_v1", "moco_v3", "multiview_chain", "multiview_star", "fast_moco"]
+CASES += ["mvmoco", "mvmoco_grouped", "mvmoco_symmetric"]
+
+pytestmark = pytest.mark.shared
 
 
 def method_of(case):
     def head(layers):
         return ", ".join(f"{outputs} {words}" for outputs, words in layers)
 
-    config = from_fields(
+    config = resolved(
+        "cifar10:mvmoco_plain",
         {
             "model.backbone": "resnet10",
             "model.width": case["width"],
@@ -48,9 +52,11 @@ def method_of(case):
             "optimizer.momentum": case["sgd_momentum"],
             "optimizer.weight_decay": case["weight_decay"],
             "optimizer.clip_norm": case["clip"],
-        }
+        },
     )
-    return replace(build_method(config, case["steps"], "float32"), loss_scale=case["scale"])
+    return replace(
+        build_method(config, RunLength(1, case["steps"]), "float32"), loss_scale=case["scale"]
+    )
 
 
 def variables(trace, prefix):
@@ -71,7 +77,9 @@ def first_state(case, method, trace):
 
 @pytest.mark.parametrize("name", CASES)
 def test_update_follows_the_trace(name):
-    case, trace = CASES[name], dict(np.load(shared(f"golden/{name}.npz")))
+    cases = json.loads((SHARED / "golden/cases.json").read_text())
+    assert cases.keys() == set(CASES)
+    case, trace = cases[name], dict(np.load(SHARED / f"golden/{name}.npz"))
     method = method_of(case)
     devices = Devices(jax.devices()[:1])
     step = devices.jit(partial(update, method))
@@ -81,7 +89,7 @@ def test_update_follows_the_trace(name):
     for views, ids, orders in zip(trace["views"], trace["ids"], trace["orders"], strict=True):
         if case["symmetric"]:  # the traces give the first target one order for both its calls
             orders = np.concatenate([orders, orders[:1]])
-        state, metrics = step(state, list(views / np.float32(127.5) - 1), ids, orders)
+        state, metrics = step(state, {}, list(views / np.float32(127.5) - 1), ids, orders)
         losses.append(metrics["loss"])
 
     np.testing.assert_allclose(losses, trace["loss"], rtol=TOLERANCE, atol=TOLERANCE)

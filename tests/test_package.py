@@ -23,8 +23,11 @@ def test_the_wheel_has_every_module_and_finds_its_configs(tmp_path):
     assert {path.relative_to(site) for path in site.rglob("*.py")} == modules | configs
     assert (site / "mvmoco_jax/report/page.html").exists()
     (entry_points,) = site.glob("*.dist-info/entry_points.txt")
-    assert "mvmoco = mvmoco_jax.cli:main" in entry_points.read_text()
+    assert "mvmoco = mvmoco_jax.cli:console_script" in entry_points.read_text()
 
-    use = "from mvmoco_jax.config import files as f; f.load_config('cifar100'); print(f.SHIPPED)"
+    use = (
+        "from mvmoco_jax.config import files as f; print(f.locate('configs/cifar100.py')[0].parent)"
+    )
+    use += "; f.load_config('cifar100')"
     shipped = subprocess.check_output([sys.executable, "-c", use], cwd=site, text=True)
     assert shipped.strip() == str(site / "mvmoco_jax/configs")

@@ -13,11 +13,18 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
 import mvmoco_jax
-from mvmoco_jax.cli import main
-from mvmoco_jax.runtime import events
-from mvmoco_jax.runtime.checkpoints import saved_steps
-from mvmoco_jax.runtime.workdir import Workdir
-from tests.support import configured, finish, flags, losses, metrics, results, start
+from mvmoco_jax.cli.commands import main
+from mvmoco_jax.monitoring import tensorboard
+from mvmoco_jax.workdir.workdir import Workdir
+from tests.support import (
+    configured,
+    finish,
+    flags,
+    losses,
+    metrics,
+    results,
+    start,
+)
 
 
 def test_a_person_can_follow_the_run(finished):
@@ -42,9 +49,9 @@ def test_the_workdir_holds_what_the_manual_says(finished):
     assert (rows[0]["learning_rate"], rows[6]["learning_rate"]) == pytest.approx((0.02, 0.01))
     assert (scores["step"], scores["devices"], scores["collapsed"]) == (12, 1, False)
     assert min(scores["linear_top1"], scores["untrained"]["linear_top1"]) > 60  # chance is 33
-    assert saved_steps(Workdir(workdir)) == [8, 10, 12]
+    assert Workdir(workdir).saved_steps() == [8, 10, 12]
     stored = json.loads((workdir / "config.json").read_text())
-    assert stored["format_version"] == 1
+    assert stored["format_version"] == 2
     assert stored["config"]["model"]["width"] == 4
     assert {"jax", "flax", "optax"} <= stored["versions"].keys()
 
@@ -57,7 +64,7 @@ def test_tensorboard_has_the_same_losses(finished):
     assert restart.session_log.status == SessionLog.START
     values = [(event.step, value) for event in logged for value in event.summary.value]
     assert [(step, v.simple_value) for step, v in values if v.tag == "loss"] == losses(workdir)
-    assert read_events(events.scalars(2**31 - 1, {"loss": 1.0}))[0].step == 2**31 - 1
+    assert read_events(tensorboard.scalars(2**31 - 1, {"loss": 1.0}))[0].step == 2**31 - 1
 
 
 def read_events(content):
@@ -111,7 +118,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(tiny, tmp_path, refusal):
         "train", *tiny, *options, "--workdir", tmp_path
     )
     assert [math.isfinite(loss) for _, loss in losses(tmp_path)] == [True]
-    assert saved_steps(Workdir(tmp_path)) == []
+    assert Workdir(tmp_path).saved_steps() == []
 
 
 def test_a_collapse_is_reported_and_is_no_error(tiny, tmp_path, capsys):

@@ -8,7 +8,7 @@ from torchvision import transforms
 from torchvision.datasets.folder import pil_loader
 
 from benchmarks.contest import Contestant
-from mvmoco_jax.data.dataset import usable_cores
+from mvmoco_jax.data.threads import usable_cores
 
 
 class Views(Dataset[list[Tensor]]):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import torch
-from ml_collections import ConfigDict
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
+from mvmoco_jax.config.schema import ModelSettings, Settings
+from mvmoco_jax.models.families import BACKBONES
 from mvmoco_jax.models.heads import output_width, parse_head
-from mvmoco_jax.models.network import BACKBONES
 
 Norm = Callable[[int], nn.Module]
 Negatives = Callable[[int, Tensor], tuple[Tensor, Tensor | None]]
@@ -31,7 +31,7 @@ def device_peak() -> int:
     return torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
 
 
-def _backbone(model: ConfigDict, norm: Norm) -> nn.Module:
+def _backbone(model: ModelSettings, norm: Norm) -> nn.Module:
     """torchvision's blocks, at any width and with either stem."""
     shape, channels = BACKBONES[model.backbone](), model.width
     size, stride = (7, 2) if model.stem == "imagenet" else (3, 1)
@@ -69,7 +69,7 @@ def _head(text: str, width: int) -> nn.Module:
 
 
 class Method(nn.Module):
-    def __init__(self, config: ConfigDict, norm: Norm = nn.BatchNorm2d) -> None:
+    def __init__(self, config: Settings, norm: Norm = nn.BatchNorm2d) -> None:
         super().__init__()
         model, method = config.model, config.method
         features = BACKBONES[model.backbone](width=model.width).features

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from ml_collections import ConfigDict
 from torch import Tensor
+
+from mvmoco_jax.config.schema import OptimizerSettings
 
 
 def make_update(
-    weights: Sequence[Tensor], settings: ConfigDict, **options: bool
+    weights: Sequence[Tensor], settings: OptimizerSettings, **options: bool
 ) -> Callable[[Tensor], None]:
     """A function that takes one step down a loss."""
     rate, momentum, decay = settings.learning_rate, settings.momentum, settings.weight_decay

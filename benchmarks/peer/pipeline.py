@@ -18,7 +18,7 @@ from benchmarks.contest import Contestant
 from benchmarks.peer.method import Method, device, device_peak, wait
 from benchmarks.peer.optimizer import make_update
 from mvmoco_jax.config.build import build_views
-from mvmoco_jax.data.dataset import usable_cores
+from mvmoco_jax.data.threads import usable_cores
 
 
 class Views(Dataset[list[Tensor]]):

@@ -7,7 +7,6 @@ groups, so its keys need no shuffle.
 from collections.abc import Sequence
 
 import torch
-from ml_collections import ConfigDict
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
@@ -17,10 +16,11 @@ from benchmarks.contest import Contestant
 from benchmarks.peer.method import Method, device, device_peak, wait
 from benchmarks.peer.optimizer import make_update
 from mvmoco_jax.config.build import build_views
+from mvmoco_jax.config.schema import Settings
 
 
 class TunedStep:
-    def __init__(self, config: ConfigDict, place: torch.device, precision: str = "float32") -> None:
+    def __init__(self, config: Settings, place: torch.device, precision: str = "float32") -> None:
         self.settings, self.cursor = config.method, 0
         self.method = Method(config)
         self.method.to(place, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -56,7 +56,7 @@ class TunedStep:
         return loss.detach()
 
 
-def _batch(config: ConfigDict, place: torch.device) -> tuple[list[Tensor], Tensor]:
+def _batch(config: Settings, place: torch.device) -> tuple[list[Tensor], Tensor]:
     shape = config.batch_size, config.data.image_size, config.data.image_size, 3
     views = [torch.randn(shape, device=place) for _ in build_views(config)]
     return [view.permute(0, 3, 1, 2) for view in views], torch.arange(shape[0], device=place)

@@ -1,6 +1,6 @@
 """Fast-MoCo, table 4a: the ways to make queries, and whole views as the baseline."""
 
-from mvmoco_jax.core.queries import VARIANTS
+from mvmoco_jax.method.queries import VARIANTS
 from mvmoco_jax.sweep import Sweep
 
 SWEEP = Sweep(

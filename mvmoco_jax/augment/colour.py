@@ -1,4 +1,4 @@
-"""Colour jitter, grey and solarisation."""
+"""Colour jitter, grey and solarisation. Three channels are RGB, and any other number has no hue."""
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +7,8 @@ BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 
 
 def luma(image: jax.Array) -> jax.Array:
+    if len(image) != 3:
+        return image.mean(axis=0)
     return 0.299 * image[0] + 0.587 * image[1] + 0.114 * image[2]
 
 
@@ -21,6 +23,8 @@ def solarize(image: jax.Array) -> jax.Array:
 
 def shift_hue(image: jax.Array, turns: jax.Array) -> jax.Array:
     """Turns the hue of HSV, in which a pixel keeps its largest and smallest channel."""
+    if len(image) != 3:
+        return image
     red, green, blue = image
     value = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = value - jnp.minimum(jnp.minimum(red, green), blue)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -66,7 +67,7 @@ class View(NamedTuple):
 class Source(NamedTuple):
     """A batch to make a view of, with a row for each of its crops."""
 
-    images: Any  # uint8 [batch, height, width, 3]
+    images: Any  # uint8 [batch, height, width, channels]
     sizes: Any  # [batch, 2], what each fills from the top left; None if they are crops already
 
 
@@ -74,8 +75,12 @@ class InputFormat(NamedTuple):
     """What the network expects: square images, normalised by a data set's statistics."""
 
     size: int
-    mean: tuple[float, ...]
+    mean: tuple[float, ...]  # of each channel, on the 0-1 scale
     std: tuple[float, ...]
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
 
     def normalise(self, images: jax.Array) -> jax.Array:
         """From 0-1 values with channels last."""
@@ -90,7 +95,7 @@ def augment(
     shape: tuple[int, int],
     size: int,
 ) -> jax.Array:
-    """One crop `[3, *shape]` of one image of a `Source`. Blur follows a whole view's `size`."""
+    """One crop `[channels, *shape]` of a `Source`'s image. Blur follows a whole view's `size`."""
     box_key, jitter_key, sigma_key, coin_key = jax.random.split(key, 4)
     view = image
     if filled is not None:
@@ -122,7 +127,8 @@ def augment(
 
 
 def draw_view(key: jax.Array, source: Source, view: View, inputs: InputFormat) -> jax.Array:
-    """A normalised crop of each row, channels last."""
+    """A normalised crop of each row, `[rows, *view.shape, channels]`."""
+    chex.assert_shape(source.images, (None, None, None, inputs.channels))
     keys = jax.random.split(key, len(source.images))
     planes = source.images.transpose(0, 3, 1, 2) / 255
     one = partial(augment, recipe=view.recipe, shape=view.shape, size=inputs.size)

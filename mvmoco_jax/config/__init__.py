@@ -1,6 +1,5 @@
-"""Configs: their defaults, presets, files and checks."""
+"""Settings: their schema, presets, files, checks and migrations."""
 
-from mvmoco_jax.config.files import load_config
-from mvmoco_jax.config.presets import everyday_config, paper_config
+from mvmoco_jax.config.files import everyday_config, load_config, paper_config
 
 __all__ = ["everyday_config", "load_config", "paper_config"]

@@ -4,58 +4,66 @@ No choice depends on the machine, so the same command resumes anywhere.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
-from ml_collections import ConfigDict
-
-from mvmoco_jax.config.build import peak_rate
-from mvmoco_jax.config.defaults import AUTO, defaults
-from mvmoco_jax.config.fields import Fields, flatten, from_fields
-from mvmoco_jax.models.network import BACKBONES
+from mvmoco_jax.config.fields import Fields, to_settings
+from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.config.setting import AUTO
+from mvmoco_jax.models.families import BACKBONES
+from mvmoco_jax.models.family import Architecture
+from mvmoco_jax.optim.schedules import RunLength, peak_rate
 
 LARGEST_SIZE = 128  # of a view, where it is chosen
 _SMALLEST_SIZE, _SMALLEST_PRETRAINED_SIZE = 16, 64
 _FROM_SCRATCH = {"model.backbone": "resnet18", "model.width": 64}
 
 
-def before_data(config: ConfigDict, architecture: Mapping[str, Any] | None) -> ConfigDict:
-    """The network, which follows the starting weights, and the size at which images are kept."""
-    size = LARGEST_SIZE if config.data.image_size == AUTO else config.data.image_size
-    # At twice the view's size, a crop of a quarter of the area is still sharp.
-    return _filled(config, {**(architecture or _FROM_SCRATCH), "data.stored_size": 2 * size})
+def resolve(
+    fields: Fields,
+    images: int,
+    side: int | None = None,
+    fits: Callable[[int], bool] = lambda size: True,
+    architecture: Architecture | None = None,
+) -> Settings:
+    """Turns a config's fields into a run's settings.
 
-
-def with_data(
-    config: ConfigDict, images: int, side: int | None, fits: Callable[[int], bool]
-) -> ConfigDict:
-    """`side` is the images' median shorter side, where it is known.
-
-    `fits` says whether they can live on the device, given the size of a view.
+    Args:
+        fields: every field.
+        images: how many there are to train on.
+        side: their median shorter side, where it is known.
+        fits: whether they can live on the device, given the size of a view.
+        architecture: that of the starting weights.
     """
-    pretrained = bool(config.model.weights)
-    size = max(side or LARGEST_SIZE, _SMALLEST_PRETRAINED_SIZE if pretrained else _SMALLEST_SIZE)
-    size = _multiple(min(size, LARGEST_SIZE), math.lcm(8, config.method.grid))
-    small = (size if config.data.image_size == AUTO else config.data.image_size) <= 48
-    config = _filled(config, {"model.stem": "cifar" if small else "imagenet"})
-    cell = BACKBONES[config.model.backbone](stem=config.model.stem).cell
-    batch = min(_power_of_two(2 * math.sqrt(images)), 512, max(_power_of_two(images), 2))
-    if config.method.queue_size != AUTO:
-        batch = min(batch, _power_of_two(max(config.method.queue_size, 2)))
-    config = _filled(
-        config,
-        {
-            "epochs": 10 if pretrained else 100,
-            "batch_size": batch,
-            "data.image_size": _multiple(size, config.method.grid * cell),
-        },
-    )
-    batch = config.batch_size
+    network = architecture.fields() if architecture else _FROM_SCRATCH
+    # At twice the view's size, a crop of a quarter of the area is still sharp. That size is needed
+    # to read the data, and so does not depend on it.
+    view = _given(fields, "data.image_size", LARGEST_SIZE)
+    fields = _filled(fields, {**network, "data.stored_size": 2 * view})
+    fields = _with_batches(_with_view_size(fields, side), images)
+    loader = "resident" if fits(fields["data.image_size"]) else "streaming"
+    length = RunLength.of(fields["epochs"], images, fields["batch_size"])
+    return to_settings(_with_rates(_filled(fields, {"data.loader": loader}), length.total_steps))
+
+
+def _with_view_size(fields: Fields, side: int | None) -> Fields:
+    smallest = _SMALLEST_PRETRAINED_SIZE if fields["model.weights"] else _SMALLEST_SIZE
+    size, grid = min(max(side or LARGEST_SIZE, smallest), LARGEST_SIZE), fields["method.grid"]
+    size = _multiple(size, math.lcm(8, grid))
+    small = _given(fields, "data.image_size", size) <= 48
+    fields = _filled(fields, {"model.stem": "cifar" if small else "imagenet"})
+    patch_size = BACKBONES[fields["model.backbone"]](stem=fields["model.stem"]).patch_size
+    return _filled(fields, {"data.image_size": _multiple(size, grid * patch_size)})
+
+
+def _with_batches(fields: Fields, images: int) -> Fields:
+    limit = min(2 * math.sqrt(images), 512, images, _given(fields, "method.queue_size", images))
+    batch = _given(fields, "batch_size", max(_power_of_two(limit), 2))
     groups = [n for n in range(1, max(batch // 32, 2) + 1) if batch % n == 0 and n < batch]
     return _filled(
-        with_steps(config, config.epochs * (images // batch)),
+        fields,
         {
-            "data.loader": "resident" if fits(config.data.image_size) else "streaming",
+            "epochs": 10 if fields["model.weights"] else 100,
+            "batch_size": batch,
             "model.bn_groups": max(groups, default=1),
             # In a longer queue, too many negatives would be stale or the image's own.
             "method.queue_size": max(min(_power_of_two(images / 4), 65_536), batch),
@@ -63,32 +71,30 @@ def with_data(
     )
 
 
-def with_steps(config: ConfigDict, steps: int) -> ConfigDict:
+def _with_rates(fields: Fields, steps: int) -> Fields:
     """The optimiser, and the rates that depend on the run's length."""
-    pretrained, usual = bool(config.model.weights), defaults().optimizer
-    config = _filled(config, {"optimizer.name": "sgd" if pretrained else "muon"})
-    muon = config.optimizer.name == "muon"
-    config = _filled(config, {"optimizer.learning_rate": 0.05 if muon else usual.learning_rate})
+    pretrained = bool(fields["model.weights"])
+    fields = _filled(fields, {"optimizer.name": "sgd" if pretrained else "muon"})
+    muon = fields["optimizer.name"] == "muon"
+    fields = _filled(fields, {"optimizer.learning_rate": 0.05 if muon else 0.2})
     # A target forgets this many times in a run. Heads without batch norm need it slower.
     turnovers, fastest = (200, 0.8) if muon else (80, 0.95)
-    fastest = fastest if config.model.predictor else 0.99
+    fastest = fastest if fields["model.predictor"] else 0.99
     momentum = min(max(1 - turnovers / max(steps, 1), fastest), 0.999)
     # At the peak rate, a weight is forgotten in a tenth of the run.
-    decay = min(10 / max(peak_rate(config) * steps, 1), 0.3)
-    return _filled(
-        config,
-        {
-            "method.momentum": round(momentum, 4),
-            "optimizer.weight_decay": (
-                float(f"{decay:.3g}") if muon and not pretrained else usual.weight_decay
-            ),
-        },
+    peak = peak_rate(
+        fields["optimizer.learning_rate"], fields["batch_size"], fields["optimizer.base_batch_size"]
     )
+    decay = float(f"{min(10 / max(peak * steps, 1), 0.3):.3g}") if muon and not pretrained else 5e-4
+    return _filled(fields, {"method.momentum": round(momentum, 4), "optimizer.weight_decay": decay})
 
 
-def _filled(config: ConfigDict, choices: Fields) -> ConfigDict:
-    fields = flatten(config)
-    return from_fields(fields | {name: choices[name] for name in choices if fields[name] == AUTO})
+def _given(fields: Fields, name: str, otherwise: int) -> int:
+    return otherwise if fields[name] == AUTO else int(fields[name])
+
+
+def _filled(fields: Fields, choices: Fields) -> Fields:
+    return fields | {name: choices[name] for name in choices if fields[name] == AUTO}
 
 
 def _multiple(limit: int, step: int) -> int:

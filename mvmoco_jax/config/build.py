@@ -1,27 +1,33 @@
-"""Turns a config into the objects that `core` computes with."""
+"""Turns settings into the objects that the step computes with."""
+
+from dataclasses import asdict
+from functools import partial
 
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
 
 from mvmoco_jax.augment.recipes import RECIPES, Recipe, View
-from mvmoco_jax.config.defaults import AUTO
-from mvmoco_jax.core.method import Method
-from mvmoco_jax.core.optimizers import make_optimizer
-from mvmoco_jax.core.pairing import LOCAL_AREA, Pairing, pair
-from mvmoco_jax.core.queries import VARIANTS, Patching, Sample
-from mvmoco_jax.core.schedules import momentum_schedule, rate_schedule
+from mvmoco_jax.config.schema import MethodSettings, Settings
+from mvmoco_jax.config.setting import AUTO
+from mvmoco_jax.method.ema import ema_keys
+from mvmoco_jax.method.method import Method, Target
+from mvmoco_jax.method.objectives import OBJECTIVES
+from mvmoco_jax.method.pairing import LOCAL_AREA, Pairing, pair
+from mvmoco_jax.method.queries import VARIANTS, Patching, Sample
 from mvmoco_jax.models.backbone import Backbone
+from mvmoco_jax.models.families import BACKBONES
 from mvmoco_jax.models.heads import Head, parse_head
-from mvmoco_jax.models.network import BACKBONES, Network, cancelled_offsets
+from mvmoco_jax.models.network import Network, cancelled_offsets
+from mvmoco_jax.optim.optimizers import make_optimizer
+from mvmoco_jax.optim.schedules import RunLength, momentum_schedule, peak_rate, rate_schedule
 
 
-def build_backbone(config: ConfigDict, precision: str = "float32") -> Backbone:
-    model = config.model
+def build_backbone(settings: Settings, precision: str = "float32") -> Backbone:
+    model = settings.model
     return BACKBONES[model.backbone](
         width=model.width,
         stem=model.stem,
-        image_size=config.data.image_size,
+        image_size=settings.data.image_size,
         groups=model.bn_groups,
         zero_last_scale=model.zero_last_scale,
         frozen_statistics=bool(model.weights) and model.freeze_pretrained_statistics,
@@ -30,24 +36,23 @@ def build_backbone(config: ConfigDict, precision: str = "float32") -> Backbone:
     )
 
 
-def build_network(config: ConfigDict, precision: str) -> Network:
-    texts, dtype = (config.model.projector, config.model.predictor), jnp.dtype(precision)
+def build_network(settings: Settings, precision: str) -> Network:
+    texts, dtype = (settings.model.projector, settings.model.predictor), jnp.dtype(precision)
     projector, predictor = (Head(parse_head(text), dtype) for text in texts)
-    return Network(build_backbone(config, precision), projector, predictor)
+    return Network(build_backbone(settings, precision), projector, predictor)
 
 
-def peak_rate(config: ConfigDict) -> float:
-    base = config.optimizer.base_batch_size
-    return float(config.optimizer.learning_rate * (config.batch_size / base if base else 1))
+def _peak_rate(settings: Settings) -> float:
+    optimizer = settings.optimizer
+    return peak_rate(optimizer.learning_rate, settings.batch_size, optimizer.base_batch_size)
 
 
-def build_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
-    optimizer = config.optimizer
+def build_rate(settings: Settings, length: RunLength) -> optax.Schedule:
+    optimizer = settings.optimizer
     return rate_schedule(
         optimizer.schedule,
-        peak_rate(config),
-        epochs=config.epochs,
-        steps_per_epoch=steps_per_epoch,
+        _peak_rate(settings),
+        length,
         warmup_epochs=optimizer.warmup_epochs,
         warmup_from=optimizer.warmup_from,
         milestones=optimizer.milestones,
@@ -55,29 +60,27 @@ def build_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     )
 
 
-def build_optimizer(config: ConfigDict, steps_per_epoch: int) -> optax.GradientTransformation:
-    optimizer, network = config.optimizer, build_network(config, "float32")
-    peak = optax.constant_schedule(peak_rate(config))
+def build_optimizer(settings: Settings, length: RunLength) -> optax.GradientTransformation:
+    optimizer, peak = settings.optimizer, optax.constant_schedule(_peak_rate(settings))
     return make_optimizer(
         optimizer.name,
-        build_rate(config, steps_per_epoch),
+        build_rate(settings, length),
         momentum=optimizer.momentum,
         weight_decay=optimizer.weight_decay,
         decay_norms_and_biases=optimizer.decay_norms_and_biases,
         trust=optimizer.trust,
         clip_norm=optimizer.clip_norm,
-        backbone_share=optimizer.pretrained_share if config.model.weights else 1.0,
+        backbone_share=optimizer.pretrained_share if settings.model.weights else 1.0,
         predictor_rate=peak if optimizer.constant_predictor_rate else None,
-        frozen=network.backbone.frozen,
-        cancelled=cancelled_offsets(network),
+        cancelled=cancelled_offsets(build_network(settings, "float32")),
     )
 
 
-def build_patching(method: ConfigDict) -> Patching:
+def build_patching(method: MethodSettings) -> Patching:
     return Patching(method.grid, method.subset, method.combine_stage)
 
 
-def build_pairing(method: ConfigDict) -> Pairing:
+def build_pairing(method: MethodSettings) -> Pairing:
     return pair(
         VARIANTS[method.queries],
         build_patching(method),
@@ -89,34 +92,40 @@ def build_pairing(method: ConfigDict) -> Pairing:
     )
 
 
-def build_method(config: ConfigDict, steps_per_epoch: int, precision: str) -> Method:
-    method, pairing = config.method, build_pairing(config.method)
+def build_targets(settings: Settings, network: Network) -> tuple[Target, ...]:
+    method = settings.method
+    objective = partial(OBJECTIVES[method.objective], temperature=method.temperature)
+    copies = range(method.targets) if method.topology == "chain" else [0] * method.targets
+    shuffled = settings.model.bn_groups > 1
+    return tuple(Target(partial(ema_keys, network, i), objective, shuffled) for i in copies)
+
+
+def build_method(settings: Settings, length: RunLength, precision: str) -> Method:
+    method, pairing = settings.method, build_pairing(settings.method)
+    network = build_network(settings, precision)
     terms = sum(source.weight * len(source.keys) for source in pairing.queries)
     scales = {"mean": 1 / terms, "sum": 1.0, "two_tau": 2 * method.temperature}
-    total_steps = config.epochs * steps_per_epoch
     return Method(
-        network=build_network(config, precision),
-        optimizer=build_optimizer(config, steps_per_epoch),
-        rate=build_rate(config, steps_per_epoch),
-        targets=method.targets,
-        chain=method.topology == "chain",
-        momentum=momentum_schedule(method.momentum_schedule, method.momentum, total_steps),
+        network=network,
+        optimizer=build_optimizer(settings, length),
+        rate=build_rate(settings, length),
+        targets=build_targets(settings, network),
+        ema_copies=method.targets if method.topology == "chain" else 1,
+        momentum=momentum_schedule(method.momentum_schedule, method.momentum, length.total_steps),
         queue_size=None if method.negatives == "batch" else method.queue_size,
         batch_negatives=method.negatives != "queue",
         mask_own_image=method.mask_own_image,
         pairing=pairing,
-        temperature=method.temperature,
         loss_scale=scales[method.loss_scale],
-        shuffle_keys=config.model.bn_groups > 1,
     )
 
 
-def build_views(config: ConfigDict) -> list[View]:
+def build_views(settings: Settings) -> list[View]:
     """The whole views, and then the sampled crops.
 
     Each has the named recipe, changed by the other fields, and then by its own changes.
     """
-    method, shared = config.method, config.augment.to_dict()
+    method, shared = settings.method, asdict(settings.augment)
     pairing = build_pairing(method)
     samples = [Sample(1, 1, 1)] * pairing.views + [*pairing.samples]
     changes, views = dict(enumerate(shared.pop("views"))), []
@@ -125,7 +134,7 @@ def build_views(config: ConfigDict) -> list[View]:
         fields = shared | local | changes.get(i, {})
         named = RECIPES[fields.pop("recipe")]
         recipe = Recipe(**named | {name: fields[name] for name in fields if fields[name] != AUTO})
-        height, width = (round(side * config.data.image_size) for side in sample[:2])
+        height, width = (round(side * settings.data.image_size) for side in sample[:2])
         views.append(
             View(recipe.shaped(sample.width / sample.height), (height, width), sample.number)
         )

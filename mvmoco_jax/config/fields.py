@@ -1,106 +1,143 @@
-"""A config as flat fields with dotted names, such as "model.width"."""
+"""Settings as flat fields with dotted names, such as "model.width", which files and flags give."""
 
 import ast
 import difflib
-import math
 import os
+import sys
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields, is_dataclass
 from numbers import Integral, Real
-from typing import Any
+from types import UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.augment.recipes import Recipe
-from mvmoco_jax.config.defaults import AUTO, defaults
+from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.config.setting import AUTO, Declaration
 from mvmoco_jax.errors import UserError
 
 Fields = dict[str, Any]
 
-# These may change between resumes. The data counts through its fingerprint, not its address.
-_BESIDE_TRAINING = (
-    "log_every_steps",
-    "data.path",
-    "data.name",
-    "data.workers",
-    "model.remat",
-    "checkpoint.",
-    "eval.",
-    "profile.",
-)
-# These may be "auto", and are then chosen in `automatic.py`.
-AUTOMATIC = (
-    "epochs",
-    "batch_size",
-    "data.image_size",
-    "data.stored_size",
-    "data.loader",
-    "model.backbone",
-    "model.width",
-    "model.stem",
-    "model.bn_groups",
-    "method.queue_size",
-    "method.momentum",
-    "optimizer.name",
-    "optimizer.learning_rate",
-    "optimizer.weight_decay",
-)
-_KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a finite number",
+    str: "text",
+    tuple: "numbers in brackets, such as (0.5, 1.0)",
+}
 
 
-def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Fields:
-    fields: Fields = {}
-    for name, value in config.items():
+class Field(NamedTuple):
+    kind: type
+    may_be_auto: bool
+    declared: Declaration
+
+
+def _schema(section: Any, prefix: str = "") -> dict[str, Field]:
+    found: dict[str, Field] = {}
+    for each in fields(section):
+        if is_dataclass(each.type):
+            found |= _schema(each.type, f"{prefix}{each.name}.")
+            continue
+        declared = each.metadata["declaration"]
+        stays_auto = get_origin(each.type) in (Union, UnionType)
+        kind: Any = get_args(each.type)[0] if stays_auto else each.type
+        found[prefix + each.name] = Field(
+            get_origin(kind) or kind, stays_auto or declared.auto, declared
+        )
+    return found
+
+
+SCHEMA = _schema(Settings)
+
+
+def flatten(config: Mapping[str, Any] | ConfigDict | Settings, prefix: str = "") -> Fields:
+    flat: Fields = {}
+    for name, value in (asdict(config) if isinstance(config, Settings) else config).items():
         if isinstance(value, Mapping | ConfigDict):
-            fields |= flatten(value, f"{prefix}{name}.")
+            flat |= flatten(value, f"{prefix}{name}.")
         else:
-            fields[f"{prefix}{name}"] = value
-    return fields
+            flat[f"{prefix}{name}"] = value
+    return flat
 
 
-# A value of each field's type.
-_DEFAULTS = flatten(defaults()) | flatten(asdict(Recipe()), "augment.") | {"data.stored_size": 64}
-MAY_BE_AUTO = {*AUTOMATIC, *(name for name, value in flatten(defaults()).items() if value == AUTO)}
+def with_defaults(given: Fields) -> Fields:
+    """Every field. Those that are given are checked for their names and types."""
+    defaults = {name: field.declared.default for name, field in SCHEMA.items()}
+    return defaults | {name: _typed(name, value) for name, value in given.items()}
 
 
-def from_fields(fields: Fields) -> ConfigDict:
-    """The defaults with these fields changed, each checked for its name and type."""
-    config = defaults()
-    config.update_from_flattened_dict({name: _typed(name, fields[name]) for name in fields})
-    return config
+def to_config(given: Fields) -> ConfigDict:
+    """The form in which users edit them."""
+    # `with_defaults` checks the types, and also takes a Path for text or a list for a tuple.
+    return ConfigDict(_nested(with_defaults(given)), type_safe=False).lock()
+
+
+def to_settings(given: Fields) -> Settings:
+    """The form in which the rest of the package reads them."""
+    flat = with_defaults(given)
+    if undecided := automatic_fields(flat):
+        raise ValueError(f"{undecided[0]} is still auto")
+    nested = _nested(flat)
+    sections: dict[str, Any] = {f.name: f.type for f in fields(Settings) if is_dataclass(f.type)}
+    return Settings(**nested | {name: kind(**nested[name]) for name, kind in sections.items()})
+
+
+def automatic_fields(flat: Fields) -> tuple[str, ...]:
+    """Those that `automatic.py` has yet to choose."""
+    return tuple(name for name in SCHEMA if SCHEMA[name].declared.auto and flat[name] == AUTO)
+
+
+def training_fields(flat: Fields) -> Fields:
+    """Those that affect training. The data counts through its fingerprint, not its address."""
+    return {name: flat[name] for name in sorted(flat) if not SCHEMA[name].declared.resumable}
+
+
+def training_differences(old: Fields, new: Fields) -> dict[str, tuple[Any, Any]]:
+    """The old and new value of each field that differs and that affects training."""
+    return {
+        name: (was, new[name]) for name, was in training_fields(old).items() if was != new[name]
+    }
+
+
+def check_limits(flat: Fields) -> None:
+    for name, value in flat.items():
+        field = SCHEMA[name]
+        rule, left_open = field.declared.rule, field.may_be_auto and value == AUTO
+        if rule and not left_open and not rule.holds(value):
+            raise UserError(f"{name} must be {rule}; it is {value!r}.")
+    for view in flat.get("augment.views", ()):
+        check_limits(flatten(view, "augment."))
 
 
 def parse_field(name: str, text: str) -> Any:
     """The value that a command line's text stands for."""
-    default = _default(name)
-    if isinstance(default, str):
+    kind = _field(name).kind
+    if kind is str:
         return text
-    if isinstance(default, bool):
+    if kind is bool:
         return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
-        return text  # which `from_fields` refuses, saying what it wants
+        return text  # which `with_defaults` refuses, saying what it wants
 
 
-def training_differences(old: ConfigDict, new: ConfigDict) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each field that differs and that affects training."""
-    before, after = flatten(old), flatten(new)
-    return {
-        name: (before[name], after[name])
-        for name in before
-        if before[name] != after[name] and not name.startswith(_BESIDE_TRAINING)
-    }
+def _nested(flat: Fields) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        section, _, last = name.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[last] = value
+    return nested
 
 
-def _default(name: str) -> Any:
-    if name in _DEFAULTS:
-        return _DEFAULTS[name]
+def _field(name: str) -> Field:
+    if name in SCHEMA:
+        return SCHEMA[name]
     # Match on the last word too: "width" is far from "model.width" by spelling alone.
     word = name.rpartition(".")[2]
     nearest = max(
-        _DEFAULTS,
-        key=lambda known: _likeness(name, known) + _likeness(word, known.rpartition(".")[2]),
+        SCHEMA, key=lambda known: _likeness(name, known) + _likeness(word, known.rpartition(".")[2])
     )
     raise UserError(f"Unknown config field {name!r}. Did you mean {nearest!r}?")
 
@@ -110,24 +147,22 @@ def _likeness(first: str, second: str) -> float:
 
 
 def _typed(name: str, value: Any) -> Any:
-    default = _default(name)
+    kind, may_be_auto, _ = _field(name)
     if name == "augment.views":
         return _typed_views(value)
-    if isinstance(value, str) and value == AUTO and name in MAY_BE_AUTO:
+    if may_be_auto and isinstance(value, str) and value == AUTO:
         return value
-    if isinstance(default, tuple):
-        if isinstance(value, tuple | list) and all(map(_is_number, value)):
-            return tuple(map(float, value))
-        raise UserError(f"{name} must be numbers in brackets, such as {default}, not {value!r}.")
-    if isinstance(default, float) and _is_number(value):
+    if kind is tuple and isinstance(value, tuple | list) and all(map(_is_number, value)):
+        return tuple(map(float, value))
+    if kind is float and _is_number(value):
         return float(value)
-    if type(default) is int and _is_number(value) and isinstance(value, Integral):
+    if kind is int and _is_number(value) and isinstance(value, Integral):
         return int(value)
-    if isinstance(default, str) and isinstance(value, str | os.PathLike):
+    if kind is str and isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    if isinstance(default, bool) and isinstance(value, bool):
+    if kind is bool and isinstance(value, bool):
         return value
-    raise UserError(f"{name} must be {_KINDS[type(default)]}, not {value!r}.")
+    raise UserError(f"{name} must be {_KINDS[kind]}, not {value!r}.")
 
 
 def _typed_views(views: Any) -> tuple[Fields, ...]:
@@ -142,4 +177,6 @@ def _typed_views(views: Any) -> tuple[Fields, ...]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    is_real: bool = isinstance(value, Real) and not isinstance(value, bool)
+    # `math.isfinite` would overflow on an integer of 400 digits.
+    return is_real and bool(abs(value) <= sys.float_info.max)

@@ -1,4 +1,4 @@
-"""Config files: the shipped ones by name, and any other by path."""
+"""Config files, shipped or the user's own, and the presets that they start from."""
 
 import runpy
 import traceback
@@ -9,7 +9,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.fields import flatten, from_fields
+from mvmoco_jax.config.fields import flatten, to_config
+from mvmoco_jax.config.presets import DEFAULT_PRESET, everyday_fields, paper_fields
 from mvmoco_jax.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -17,14 +18,33 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
+def paper_config(preset: str = DEFAULT_PRESET) -> ConfigDict:
+    """The preset with its paper's heads, queue, temperature, momentum and loss scale.
+
+    Data, backbone, optimiser and augmentation still suit CIFAR, and are a recipe's to set.
+    """
+    return to_config(paper_fields(preset))
+
+
+def everyday_config(preset: str = DEFAULT_PRESET) -> ConfigDict:
+    """The preset's structure, with heads and rates for thousands of images instead of millions."""
+    return to_config(everyday_fields(preset))
+
+
+def find_file(name: str, shipped_in: Path) -> Path | None:
+    """A shipped file by its name, or any by its path. "configs/…" needs no checkout."""
+    path = Path(name).expanduser()
+    as_in_checkout = [SHIPPED.parent / path] if path.parts[:1] == ("configs",) else []
+    return next(filter(Path.is_file, [shipped_in / f"{name}.py", path, *as_in_checkout]), None)
+
+
 def locate(spec: str) -> tuple[Path, str]:
     """The file and the preset that "NAME[:PRESET]" or "FILE.py[:PRESET]" stands for."""
     name, colon, preset = spec.rpartition(":")
     if not colon or preset.endswith(".py"):
         name, preset = spec, ""
-    for path in (SHIPPED / f"{name}.py", Path(name).expanduser()):
-        if path.is_file():
-            return path, preset
+    if path := find_file(name, SHIPPED):
+        return path, preset
     raise UserError(
         f"No config {name!r}. Give the path of a file, or one of: {', '.join(shipped())}."
     )
@@ -57,4 +77,4 @@ def load_config(spec: str) -> ConfigDict:
         config = get_config and (get_config(preset) if preset else get_config())
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"{path} must define get_config(preset), which returns a ConfigDict.")
-    return from_fields(flatten(config))
+    return to_config(flatten(config))

@@ -1,21 +1,45 @@
-"""The methods, as differences from the defaults."""
+"""The methods, as differences from the schema's defaults."""
 
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from mvmoco_jax.config.defaults import AUTO, BN_PREDICTOR, BN_PROJECTOR, defaults
 from mvmoco_jax.errors import UserError
 
 DEFAULT_PRESET = "mvmoco"
+BN_PROJECTOR = "512 bias bn relu, 128 bias bn"
+BN_PREDICTOR = "512 bias bn relu, 128 bias"
 
+# The papers' methods keep their SGD. The schema's Muon and its rates are ours.
+_SGD: dict[str, Any] = {
+    "method.momentum": 0.99,
+    "optimizer.name": "sgd",
+    "optimizer.learning_rate": 0.2,
+    "optimizer.weight_decay": 5e-4,
+    "optimizer.schedule": "cosine",
+    "optimizer.warmup_epochs": 0.0,
+}
 _WHOLE_VIEW: dict[str, Any] = {
     "method.grid": 1,
     "method.subset": 1,
     "augment.crop_area": (0.2, 1.0),
     "optimizer.learning_rate": 0.06,
 }
+_QUEUES: dict[str, Any] = {
+    **_SGD,
+    "model.bn_groups": 8,
+    "method.negatives": "queue",
+    "method.every_view": False,
+}
+_SYMMETRIC: dict[str, Any] = {
+    **_SGD,
+    "method.targets": 1,
+    "method.negatives": "batch",
+    "method.mask_own_image": False,
+    "method.symmetric": True,
+    "method.every_view": False,
+    "method.temperature": 1.0,
+}
 _MOCO_V1: dict[str, Any] = {
+    **_QUEUES,
     **_WHOLE_VIEW,
     "model.projector": "128 bias",
     "model.predictor": "",
@@ -26,14 +50,6 @@ _MOCO_V1: dict[str, Any] = {
     "method.temperature": 0.07,
     "method.loss_scale": "sum",
 }
-_BATCH_NEGATIVES: dict[str, Any] = {
-    "model.bn_groups": 1,
-    "method.targets": 1,
-    "method.negatives": "batch",
-    "method.mask_own_image": False,
-    "method.symmetric": True,
-    "method.temperature": 1.0,
-}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "moco_v1": _MOCO_V1,
@@ -43,8 +59,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "method.temperature": 0.2,
     },
     "moco_v3": {
+        **_SYMMETRIC,
         **_WHOLE_VIEW,
-        **_BATCH_NEGATIVES,
         "model.projector": "4096 bn relu, 256 bn_plain",
         "model.predictor": "4096 bn relu, 256",
         "method.momentum_schedule": "cosine",
@@ -53,52 +69,40 @@ PRESETS: dict[str, dict[str, Any]] = {
     "multiview": {**_MOCO_V1, "method.targets": 3},
     "multiview_star": {**_MOCO_V1, "method.targets": 3, "method.topology": "star"},
     "fast_moco": {
-        **_BATCH_NEGATIVES,
+        **_SYMMETRIC,
         "model.projector": "2048 bias bn relu, 2048 bias bn relu, 2048 bias bn",
         "model.predictor": "512 bias bn relu, 2048 bias",
     },
-    "mvmoco_plain": {},  # the two papers, joined as they are
-    "mvmoco": {
-        "model.bn_groups": 1,
-        "method.targets": 2,
-        "method.every_view": True,
-        "method.negatives": "both",
+    "byol": {
+        **_SYMMETRIC,
+        **_WHOLE_VIEW,
+        "model.projector": "4096 bias bn relu, 256",
+        "model.predictor": "4096 bias bn relu, 256",
+        "method.objective": "byol",
+        "method.momentum": 0.996,
+        "method.momentum_schedule": "cosine",
+        "method.loss_scale": "sum",
+        "optimizer.learning_rate": 0.2,  # its gradient is not divided by a temperature
     },
-}
-
-# Ours, chosen on held-out images. The papers' methods keep their SGD.
-_TUNED: dict[str, Any] = {
-    "method.momentum": AUTO,
-    "optimizer.name": AUTO,
-    "optimizer.learning_rate": AUTO,
-    "optimizer.weight_decay": AUTO,
-    "optimizer.schedule": "linear",
-    "optimizer.warmup_epochs": 0.5,
+    "mvmoco_plain": {**_QUEUES, "method.targets": 3},  # the two papers, joined as they are
+    "mvmoco": _SGD,
 }
 
 
-def paper_config(preset: str = DEFAULT_PRESET) -> ConfigDict:
-    """The preset with its paper's heads, queue, temperature, momentum and loss scale.
-
-    Data, backbone, optimiser and augmentation still suit CIFAR, and are a recipe's to set.
-    """
+def paper_fields(preset: str) -> dict[str, Any]:
     if preset not in PRESETS:
         raise UserError(f"Unknown preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
-    config = defaults()
-    config.preset = preset
-    config.update_from_flattened_dict(PRESETS[preset])
-    return config
+    return {"preset": preset, **PRESETS[preset]}
 
 
-def everyday_config(preset: str = DEFAULT_PRESET) -> ConfigDict:
-    """The preset's structure, with heads and rates for thousands of images instead of millions."""
-    config, usual = paper_config(preset), defaults()
-    for field in ("momentum", "momentum_schedule", "queue_size", "temperature", "loss_scale"):
-        config.method[field] = usual.method[field]
-    if config.model.predictor:
-        config.model.projector, config.model.predictor = BN_PROJECTOR, BN_PREDICTOR
-    elif preset != "moco_v1":
-        config.model.projector = "512 bias relu, 128 bias"
-    if preset == "mvmoco":
-        config.update_from_flattened_dict(_TUNED)
-    return config
+def everyday_fields(preset: str) -> dict[str, Any]:
+    if preset == DEFAULT_PRESET:
+        return {}
+    fields = paper_fields(preset) | {"method.momentum": _SGD["method.momentum"]}
+    for name in ("momentum_schedule", "queue_size", "temperature", "loss_scale"):
+        fields.pop(f"method.{name}", None)
+    if fields.get("model.predictor") != "":
+        return fields | {"model.projector": BN_PROJECTOR, "model.predictor": BN_PREDICTOR}
+    return (
+        fields if preset == "moco_v1" else fields | {"model.projector": "512 bias relu, 128 bias"}
+    )

@@ -1,1 +1,1 @@
-"""Where images come from, with a file for each source, and how they reach the step."""
+"""Where images come from, and how they reach the step."""

@@ -1,29 +1,23 @@
 """What every source returns."""
 
 import hashlib
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any, NamedTuple, Self, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from mvmoco_jax.data.pixels import Unreadable, ValueRange
+from mvmoco_jax.data.decoding import Unreadable, ValueRange
+from mvmoco_jax.data.pixels import Pixels, histogram
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.terminal import describe_skipped
 
-Pixels = NDArray[np.uint8]  # [..., height, width, 3]
-T = TypeVar("T")
-
 _STATISTICS_SAMPLE = 1000
-_IN_FLIGHT = 256
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """How a source is to be read."""
 
     stored_size: int = 256
@@ -32,27 +26,11 @@ class Reading(NamedTuple):
     value_range: ValueRange | None = None  # None finds the set's own
 
 
-def usable_cores(setting: int = 0) -> int:
-    """Under a scheduler, a process may have only some of the machine's."""
-    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    return setting or len(own) or os.cpu_count() or 1
-
-
-def in_threads(function: Callable[[Any], T], items: Any, workers: int) -> Iterator[T]:
-    """`map` with few results in memory. Pillow lets other threads run while it works."""
-    remaining, pool = iter(items), ThreadPoolExecutor(workers)
-    try:
-        while block := list(islice(remaining, _IN_FLIGHT)):
-            yield from pool.map(function, block)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 @dataclass(frozen=True)
-class Pictures:
-    """RGB images, each read when it is asked for."""
+class Images:
+    """Each is read when it is asked for, as uint8 `[height, width, channels]`."""
 
-    read: Callable[[int], Image.Image]
+    read: Callable[[int], Pixels]
     name: Callable[[int], str]
     ids: NDArray[np.int64]  # what `read` and `name` take
     sizes: NDArray[np.int32] | None  # [images, 2], height and width, where known without reading
@@ -63,12 +41,12 @@ class Pictures:
     def of(cls, array: Pixels, name: str) -> Self:
         sizes = np.tile(np.array(array.shape[1:3], np.int32), (len(array), 1))
         ids = np.arange(len(array))
-        return cls(lambda i: Image.fromarray(array[i]), lambda i: f"{name}/{i}", ids, sizes, array)
+        return cls(array.__getitem__, lambda i: f"{name}/{i}", ids, sizes, array)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, index: int) -> Image.Image:
+    def __getitem__(self, index: int) -> Pixels:
         """A file that has become unreadable must not end a run, so a neighbour stands in."""
         for neighbour in range(index, index + 100):
             picture = int(self.ids[neighbour % len(self)])
@@ -76,7 +54,14 @@ class Pictures:
                 return self.read(picture)
             except Unreadable as error:
                 self.failed[self.name(picture)] = str(error)
-        raise Unreadable(f"{self.name(picture)} and the 99 images before it cannot be read.")
+        raise Unreadable(
+            f"{self.name(picture)} and the 99 images before it can no longer be read "
+            f"({self.failed[self.name(picture)]}). Put them back, then run the same command again."
+        )
+
+    @cached_property
+    def channels(self) -> int:
+        return int(self[0].shape[-1])
 
     def take(self, chosen: Any) -> Self:
         sizes, array = (None if part is None else part[chosen] for part in (self.sizes, self.array))
@@ -84,7 +69,7 @@ class Pictures:
 
 
 class Split(NamedTuple):
-    images: Pictures
+    images: Images
     labels: NDArray[np.int32] | None
 
     def take(self, chosen: Any) -> "Split":
@@ -133,13 +118,13 @@ class Dataset:
         """
         if (array := self.train.images.array) is not None:
             strips = (array[start : start + 1024] for start in range(0, len(array), 1024))
-            images = (Image.fromarray(strip.reshape(-1, *array.shape[2:])) for strip in strips)
+            images = (strip.reshape(-1, *array.shape[2:]) for strip in strips)
         else:
             sample = self.train.sample(_STATISTICS_SAMPLE).images
             images = (sample[i] for i in range(len(sample)))
         # A histogram is exact, and needs no float copy of the images.
-        counts = np.sum([image.histogram() for image in images], axis=0)
-        shares, levels = counts.reshape(3, 256) / counts[:256].sum(), np.arange(256) / 255
+        counts = np.sum([histogram(image) for image in images], axis=0)
+        shares, levels = counts / counts[0].sum(), np.arange(256) / 255
         mean = shares @ levels
         std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
         return tuple(mean.tolist()), tuple(np.where(std > 1e-6, std, 1).tolist())
@@ -157,8 +142,8 @@ def fingerprint(*arrays: np.ndarray | None) -> str:
 
 def from_arrays(name: str, classes: int, *arrays: Any) -> Dataset:
     """Takes the training images and labels, then the test images and labels."""
-    train = Split(Pictures.of(arrays[0], "train"), arrays[1])
-    test = Split(Pictures.of(arrays[2], "test"), arrays[3])
+    train = Split(Images.of(arrays[0], "train"), arrays[1])
+    test = Split(Images.of(arrays[2], "test"), arrays[3])
     return Dataset(name, [str(i) for i in range(classes)], train, test, fingerprint(*arrays))
 
 

@@ -1,1 +1,1 @@
-"""How good an encoder is, and the encoder itself."""
+"""How good an encoder is."""

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from mvmoco_jax.config.build import build_network
-from mvmoco_jax.core.losses import normalise, spread
-from mvmoco_jax.core.state import State
 from mvmoco_jax.data.dataset import Split
-from mvmoco_jax.evaluate.encoder import fitted
+from mvmoco_jax.inference.encoder import fitted
+from mvmoco_jax.method.objectives import normalise, spread
+from mvmoco_jax.models.backbone import Variables
 from mvmoco_jax.models.network import Network
-from mvmoco_jax.runtime.trainer import Trainer
+from mvmoco_jax.training.trainer import Trainer
 
 # An untrained network spreads its outputs by 0.2 or more, a collapsed one by about 0.01.
 MIN_SPREAD = 0.05
@@ -35,12 +35,12 @@ def effective_rank(features: np.ndarray) -> float:
     return float(np.exp(-np.sum(shares * np.log(shares))))
 
 
-def output_spread(trainer: Trainer, state: State, split: Split) -> float:
+def output_spread(trainer: Trainer, variables: Variables, split: Split) -> float:
     """How far apart the projector or the predictor, whichever does worse, puts a sample of images.
 
     The features' rank can stay high while the heads map every image to one point.
     """
-    network = build_network(trainer.config, "float32")
+    network = build_network(trainer.settings, "float32")
     network = network.clone(backbone=network.backbone.clone(groups=1))
 
     def smaller_spread(network: Network, sample: jax.Array) -> jax.Array:
@@ -52,7 +52,6 @@ def output_spread(trainer: Trainer, state: State, split: Split) -> float:
         return network.apply(variables, sample, method=smaller_spread)
 
     sample = np.stack(list(fitted(split.sample(_SAMPLE).images, trainer.inputs.size)))
-    variables = {"params": state.params, "batch_stats": state.batch_stats}
     return float(trainer.devices.jit(measure)(variables, sample))
 
 

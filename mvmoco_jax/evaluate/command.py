@@ -3,23 +3,25 @@
 import re
 
 from mvmoco_jax.config.fields import Fields
+from mvmoco_jax.config.schema import MAX_BATCH_SIZE, MAX_EPOCHS
 from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.data.sources import load_dataset
+from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged, UserError
 from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
 from mvmoco_jax.evaluate.scores import Evaluator, Results
 from mvmoco_jax.evaluate.stored import StoredRun, own_dataset
 from mvmoco_jax.evaluate.summary import summarise
-from mvmoco_jax.evaluate.supervised import Supervisor
-from mvmoco_jax.runtime import hosts
-from mvmoco_jax.runtime.checkpoints import require_same_step
-from mvmoco_jax.runtime.memory import naming_remedies
-from mvmoco_jax.runtime.workdir import PathLike, Workdir
+from mvmoco_jax.evaluate.supervised import ProtocolTrainer
+from mvmoco_jax.files import PathLike
+from mvmoco_jax.logging_state import logging_left_alone
 from mvmoco_jax.terminal import say
-from mvmoco_jax.weights.sources import starting_weights
+from mvmoco_jax.training.memory import naming_remedies
+from mvmoco_jax.workdir.workdir import PROTOCOL_RUNS, Workdir
 
 
-@hosts.one_voice()
+@logging_left_alone()
+@hosts.quiet_unless_primary()
 def evaluate_workdir(
     workdir: PathLike,
     step: int | None = None,
@@ -42,22 +44,20 @@ def evaluate_workdir(
         The content of `results.json`. With any option, it is written beside that file.
     """
     changes = _checked_changes(protocol, epochs=epochs, batch_size=batch_size)
-    with hosts.together():
-        run = StoredRun(workdir, step)
+    run = StoredRun(Workdir(workdir), step)
+    with hosts.shared_errors():
         dataset = _other_dataset(run, data) if data else own_dataset(run.workdir)
-    require_same_step(run.workdir, int(run.state.step))
     tags = [] if protocol == QUICK else [protocol, *(f"{n}{v}" for n, v in changes.items())]
     tags += [] if step is None else [f"step{step}"]
     if data:
         tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
     if protocol == QUICK:
-        start = starting_weights(run.workdir)
-        results = Evaluator(run.trainer, dataset).results(run.checkpoint, start)
+        results = Evaluator(run.trainer, dataset).results(run.trained, run.start)
     else:
         with naming_remedies("use more devices, or a lower --batch-size"):
             results = _by_protocol(run, dataset, protocol, changes)
     say(summarise(results))  # first, so that a read-only workdir still shows its scores
-    with hosts.together():
+    with hosts.shared_errors():
         say(f"Wrote {run.workdir.write_results(results, *tags)}")
     return results
 
@@ -68,27 +68,31 @@ def _checked_changes(protocol: str, **changes: int | None) -> dict[str, int]:
         raise UserError(f"Unknown protocol {protocol!r}. Choose {QUICK}, {', '.join(PROTOCOLS)}.")
     if given and protocol == QUICK:
         raise UserError("The quick protocol has no epochs or batches. Name a paper's --protocol.")
-    if min(given.values(), default=1) < 1:
-        raise UserError("A protocol's epochs and batch size must be at least 1.")
+    for name, most in (("epochs", MAX_EPOCHS), ("batch_size", MAX_BATCH_SIZE)):
+        if not 1 <= given.get(name, 1) <= most:
+            raise UserError(f"A protocol's {name} must be at least 1, and at most {most:,}.")
     return given
 
 
 def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -> Results:
-    supervisor = Supervisor(PROTOCOLS[name]._replace(**changes), run.trainer, dataset)
-    config, images = supervisor.config, len(supervisor.train.images)
-    start, step = starting_weights(run.workdir), int(run.state.step)
-    say(f"{name}: {config.epochs} epochs of {images:,} images, in batches of {config.batch_size}.")
+    trainer = ProtocolTrainer(PROTOCOLS[name]._replace(**changes), run.trainer, dataset)
+    settings, images = trainer.settings, len(trainer.train.images)
+    (state, frozen, _), step = run.trained, int(run.trained.state.step)
+    batch = settings.batch_size
+    say(f"{name}: {settings.epochs} epochs of {images:,} images, in batches of {batch}.")
     # Whatever decides a training's result is in the name of its folder.
     data = f"{dataset.fingerprint[:8]}-{images}"
-    folder = f"protocols/{name}-epochs{config.epochs}-batch{config.batch_size}-{data}"
+    folder = f"{PROTOCOL_RUNS}/{name}-epochs{settings.epochs}-batch{batch}-{data}"
     try:
-        trained = supervisor.scores(run.state, Workdir(run.workdir / f"{folder}/step{step}"))
+        trained = trainer.scores(
+            state.backbone(frozen), Workdir(run.workdir / f"{folder}/step{step}")
+        )
     except Diverged as error:
         raise UserError(f"{error.args[0]} {name}'s rates are too high for this run.") from None
     say(f"Top-1 is {trained['top1']:.1f}%. Now the same for the weights that the run started from.")
     try:
-        first = run.trainer.initial_state(start)
-        untrained = supervisor.scores(first, Workdir(run.workdir / f"{folder}/step0"))
+        state, frozen = run.trainer.initial(run.start)
+        untrained = trainer.scores(state.backbone(frozen), Workdir(run.workdir / f"{folder}/step0"))
     except Diverged as error:  # a rate that suits learned features may not suit random ones
         say(f"{error.args[0]} They have no score.")
         untrained = {}
@@ -96,18 +100,18 @@ def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -
         "step": step,
         "data": dataset.name,
         "protocol": name,
-        "epochs": config.epochs,
-        "batch_size": config.batch_size,
+        "epochs": settings.epochs,
+        "batch_size": settings.batch_size,
         "labelled_images": images,
         **trained,
-        "pretrained": start is not None,
+        "pretrained": run.start is not None,
         "untrained": {key: untrained.get(key) for key in trained},
     }
 
 
 def _other_dataset(run: StoredRun, path: PathLike) -> Dataset:
-    labels = "auto" if run.reading.labels == "none" else run.reading.labels
-    name, reading = run.record.config.data.name, run.reading._replace(labels=labels)
-    dataset = load_dataset(str(path), name, reading)
+    options = run.record.read_options
+    options = options._replace(labels="auto") if options.labels == "none" else options
+    dataset = load_dataset(str(path), run.record.settings.data.name, options)
     say("\n".join(dataset.describe()))
     return dataset

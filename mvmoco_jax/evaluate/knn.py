@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from mvmoco_jax.core.losses import normalise
+from mvmoco_jax.method.objectives import normalise
 
 TEMPERATURE = 0.1
 _BLOCK = 256  # test images at a time, so that the whole similarity matrix never exists
@@ -32,7 +32,8 @@ def _predict(
 
     def vote(row: jax.Array) -> jax.Array:
         similarity, nearest = jax.lax.top_k(jnp.dot(train, row, precision="highest"), neighbours)
-        return jnp.zeros(classes).at[labels[nearest]].add(jnp.exp(similarity / TEMPERATURE))
+        votes = jnp.zeros(classes).at[labels[nearest]].add(jnp.exp(similarity / TEMPERATURE))
+        return votes.argmax()
 
-    votes: jax.Array = jax.lax.map(vote, normalise(test), batch_size=_BLOCK)
-    return votes.argmax(axis=1)
+    winners: jax.Array = jax.lax.map(vote, normalise(test), batch_size=_BLOCK)
+    return winners

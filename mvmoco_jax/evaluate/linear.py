@@ -1,18 +1,50 @@
-"""The quick linear probe: logistic regression on standardised features."""
+"""The quick linear probe: logistic regression on standardised features.
 
-from typing import Any
+Images go through in blocks, so that no array has a row for each image and a column for each class.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from mvmoco_jax.terminal import progress
+
 PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 _HELD_OUT = 0.2
 _MAX_ITERATIONS = 300
 _TOLERANCE = 1e-4  # of the gradient's largest entry
+_MAX_LOGITS = 2**22  # in a block
 
-Linear = tuple[jax.Array, jax.Array]  # weights and biases
+Linear = tuple[jax.Array, jax.Array]  # weights [features, classes] and biases
+
+
+class Blocks(NamedTuple):
+    """Rows in equal blocks, padded with some that have no weight."""
+
+    features: jax.Array  # [blocks, rows, features]
+    labels: jax.Array  # [blocks, rows]
+    weights: jax.Array  # [blocks, rows], each row's share of the loss
+
+    @classmethod
+    def of(cls, features: np.ndarray, labels: np.ndarray, classes: int) -> "Blocks":
+        count = -(-len(features) // _block_rows(classes))
+        rows = -(-len(features) // count)
+
+        def blocked(x: np.ndarray) -> jax.Array:
+            padded = np.pad(x, [(0, count * rows - len(x))] + [(0, 0)] * (x.ndim - 1))
+            return jnp.asarray(padded.reshape(count, rows, *x.shape[1:]))
+
+        weights = np.full(len(features), 1 / len(features), np.float32)
+        return cls(blocked(features), blocked(labels), blocked(weights))
+
+    def only(self, used: np.ndarray) -> "Blocks":
+        weights = np.pad(used / used.sum(), (0, self.weights.size - len(used)))
+        return self._replace(weights=jnp.asarray(weights.reshape(self.weights.shape), jnp.float32))
 
 
 def linear_predict(
@@ -22,52 +54,95 @@ def linear_predict(
     mean, std = train.mean(axis=0, dtype=np.float64), train.std(axis=0, dtype=np.float64)
     # A feature that is constant but for rounding must not be blown up.
     std = np.where(std > 1e-6 * np.abs(mean), std, np.inf)
-    features, test_features = (jnp.asarray((x - mean) / std, jnp.float32) for x in (train, test))
+    train, test = (((x - mean) / std).astype(np.float32) for x in (train, test))
     held_out = np.random.RandomState(0).permutation(len(train)) < _HELD_OUT * len(train)
-
+    blocks = Blocks.of(train, labels, classes)
     model = (jnp.zeros((train.shape[1], classes)), jnp.zeros(classes))
-    trials = []
-    for penalty in PENALTIES:  # each starts from the solution before it
-        model = fit_logistic(model, features, labels, ~held_out, penalty)
-        correct = np.sum((_classify(model, features) == labels)[held_out])
-        trials.append((correct, penalty, model))
-    _, penalty, model = max(trials, key=lambda trial: trial[0])
-    model = fit_logistic(model, features, labels, np.ones_like(held_out), penalty)
-    return _classify(model, test_features)
+
+    with progress("Fitting the linear probe", (len(PENALTIES) + 1) * _MAX_ITERATIONS) as report:
+
+        def fit(number: int, start: Linear, rows: Blocks, penalty: float) -> Linear:
+            done = number * _MAX_ITERATIONS
+            return fit_logistic(start, rows, penalty, lambda iteration: report(done + iteration))
+
+        kept, best = blocks.only(~held_out), (-1, PENALTIES[0], model)
+        for number, penalty in enumerate(PENALTIES):  # each starts from the solution before it
+            model = fit(number, model, kept, penalty)
+            correct = np.sum(_classify(model, train[held_out]) == labels[held_out])
+            best = max(best, (int(correct), penalty, model), key=lambda trial: trial[0])
+        _, penalty, model = best
+        return _classify(fit(len(PENALTIES), model, blocks, penalty), test)
 
 
-@jax.jit
 def fit_logistic(
-    start: Linear, features: jax.Array, labels: jax.Array, used: jax.Array, penalty: float
+    model: Linear, blocks: Blocks, penalty: float, report: Callable[[int], None] = lambda _: None
 ) -> Linear:
-    """Minimises the mean cross-entropy of the `used` rows plus penalty / 2 · |W|², by L-BFGS."""
-
-    def objective(model: Linear) -> jax.Array:
-        losses = optax.softmax_cross_entropy_with_integer_labels(_logits(model, features), labels)
-        return jnp.mean(losses, where=used) + penalty / 2 * jnp.sum(model[0] ** 2)
-
-    solver = optax.lbfgs()
-
-    def iterate(carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        model, state = carry
-        value, grad = optax.value_and_grad_from_state(objective)(model, state=state)
-        updates, state = solver.update(
-            grad, state, model, value=value, grad=grad, value_fn=objective
-        )
-        return optax.apply_updates(model, updates), state
-
-    def unfinished(carry: tuple[Any, Any]) -> jax.Array:
-        count, grad = optax.tree.get(carry[1], "count"), optax.tree.get(carry[1], "grad")
-        steep = optax.tree.norm(grad, ord="inf") > _TOLERANCE
-        return jnp.logical_or(count == 0, steep & (count < _MAX_ITERATIONS))
-
-    model: Linear = jax.lax.while_loop(unfinished, iterate, (start, solver.init(start)))[0]
+    """Minimises the weighted cross-entropy plus penalty / 2 · |W|², by L-BFGS from `model`."""
+    state = _start(model)
+    for iteration in range(1, _MAX_ITERATIONS + 1):
+        model, state, steepness = _iterate(model, state, blocks, penalty)
+        report(iteration)
+        if not steepness > _TOLERANCE:
+            break
     return model
 
 
+def logits_in_blocks(model: Linear, features: np.ndarray) -> Iterator[np.ndarray]:
+    rows = _block_rows(len(model[1]))
+    for start in range(0, len(features), rows):
+        yield np.asarray(_logits(model, features[start : start + rows]))
+
+
+@jax.jit
+def _start(model: Linear) -> Any:
+    # Without weak types, the first iteration's program serves for the rest.
+    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), optax.lbfgs().init(model))
+
+
+@partial(jax.jit, donate_argnums=1)
+def _iterate(model: Linear, state: Any, blocks: Blocks, penalty: float) -> tuple[Any, Any, Any]:
+    def objective(model: Linear) -> Any:
+        return _cross_entropy(model, blocks) + penalty / 2 * jnp.sum(model[0] ** 2)
+
+    value, grad = optax.value_and_grad_from_state(objective)(model, state=state)
+    updates, state = optax.lbfgs().update(
+        grad, state, model, value=value, grad=grad, value_fn=objective
+    )
+    steepness = optax.tree.norm(optax.tree.get(state, "grad"), ord="inf")
+    return optax.apply_updates(model, updates), state, steepness
+
+
+@jax.custom_vjp
+def _cross_entropy(model: Linear, blocks: Blocks) -> Any:
+    """Its gradient is summed on the way. JAX's own would keep every block's logits."""
+    return _cross_entropy_and_gradient(model, blocks)[0]
+
+
+def _cross_entropy_and_gradient(model: Linear, blocks: Blocks) -> Any:
+    def loss(model: Linear, block: Blocks) -> jax.Array:
+        logits = _logits(model, block.features)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, block.labels)
+        return jnp.sum(block.weights * losses)
+
+    def add(total: Any, block: Blocks) -> tuple[Any, None]:
+        return optax.tree.add(total, jax.value_and_grad(loss)(model, block)), None
+
+    return jax.lax.scan(add, (jnp.zeros(()), optax.tree.zeros_like(model)), blocks)[0]
+
+
+_cross_entropy.defvjp(
+    _cross_entropy_and_gradient, lambda grad, scale: (optax.tree.scale(scale, grad), None)
+)
+
+
+def _block_rows(classes: int) -> int:
+    return max(_MAX_LOGITS // classes, 1)
+
+
+@jax.jit
 def _logits(model: Linear, features: jax.Array) -> jax.Array:
     return jnp.dot(features, model[0], precision="highest") + model[1]
 
 
-def _classify(model: Linear, features: jax.Array) -> np.ndarray:
-    return np.asarray(_logits(model, features).argmax(axis=1))
+def _classify(model: Linear, features: np.ndarray) -> np.ndarray:
+    return np.concatenate([logits.argmax(axis=1) for logits in logits_in_blocks(model, features)])

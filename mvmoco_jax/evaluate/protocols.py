@@ -6,10 +6,10 @@ import jax
 import optax
 
 from mvmoco_jax.augment.recipes import Recipe
-from mvmoco_jax.core.schedules import rate_schedule
-from mvmoco_jax.core.supervised import Classifier
+from mvmoco_jax.method.supervised import Classifier
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.heads import uniform
+from mvmoco_jax.optim.schedules import RunLength, rate_schedule
 
 QUICK = "quick"
 CROP_AND_FLIP = Recipe(crop_area=(0.08, 1.0), jitter=0.0, grey=0.0)
@@ -25,12 +25,11 @@ class Protocol(NamedTuple):
     backbone_rate: float = 0.0
     labels: float = 1.0  # the share that is used
 
-    def classifier(self, backbone: Backbone, classes: int, steps_per_epoch: int) -> Classifier:
+    def classifier(self, backbone: Backbone, classes: int, length: RunLength) -> Classifier:
         rate = rate_schedule(
             "step" if self.drop else "cosine_by_epoch",
             self.rate,
-            epochs=self.epochs,
-            steps_per_epoch=steps_per_epoch,
+            length,
             milestones=(0.6, 0.8),
             milestone_factor=self.drop or 1,
         )

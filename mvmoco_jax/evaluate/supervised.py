@@ -1,29 +1,27 @@
 """Runs one of the papers' protocols. Each training in it is a small run that resumes."""
 
 import math
-from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
-import jax
 import numpy as np
 
 from mvmoco_jax.augment.recipes import View
 from mvmoco_jax.config.build import build_backbone
-from mvmoco_jax.config.fields import flatten, from_fields
-from mvmoco_jax.core import supervised
-from mvmoco_jax.core.randomness import Stream, stream_key
-from mvmoco_jax.core.state import State
-from mvmoco_jax.data import resident
+from mvmoco_jax.config.schema import MAX_STEPS
 from mvmoco_jax.data.dataset import Dataset, Split
+from mvmoco_jax.data.loaders import resident
 from mvmoco_jax.errors import Diverged, UserError
-from mvmoco_jax.evaluate.encoder import Encoder
+from mvmoco_jax.evaluate.linear import logits_in_blocks
 from mvmoco_jax.evaluate.protocols import CROP_AND_FLIP, Protocol
-from mvmoco_jax.loop import loader_for, loop
-from mvmoco_jax.runtime.checkpoints import resume
-from mvmoco_jax.runtime.stepper import Stepper
-from mvmoco_jax.runtime.trainer import Trainer
-from mvmoco_jax.runtime.workdir import Workdir
-from mvmoco_jax.terminal import say
+from mvmoco_jax.inference.encoder import Encoder
+from mvmoco_jax.method import supervised
+from mvmoco_jax.method.randomness import Stream
+from mvmoco_jax.models.backbone import Variables
+from mvmoco_jax.optim.schedules import RunLength
+from mvmoco_jax.training.fit import fit
+from mvmoco_jax.training.trainer import Trainer
+from mvmoco_jax.workdir.workdir import Workdir
 
 
 def balanced(split: Split, share: float) -> Split:
@@ -35,65 +33,62 @@ def balanced(split: Split, share: float) -> Split:
     return split.take(np.sort(np.concatenate([members[:each] for members in classes])))
 
 
-def top_k(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :k]
-    return round(100 * float(np.mean((best == labels[:, None]).any(axis=1))), 2)
+def top_k(best: np.ndarray, labels: np.ndarray, k: int) -> float:
+    """`best` has each image's likeliest classes, in order."""
+    return round(100 * float(np.mean((best[:, :k] == labels[:, None]).any(axis=1))), 2)
 
 
-class Supervisor(Stepper):
-    """A protocol, for one run's backbone and one data set."""
+class ProtocolTrainer(Trainer):
+    """A protocol, for the backbone of one pretraining and for one data set."""
 
-    def __init__(self, protocol: Protocol, trainer: Trainer, dataset: Dataset) -> None:
+    def __init__(self, protocol: Protocol, pretrainer: Trainer, dataset: Dataset) -> None:
         if dataset.test is None:
             raise UserError(f"This protocol needs labels, and {dataset.name} has none. Use --data.")
-        self.train = dataset.train
+        self.train, self._test = dataset.train, dataset.test
         if protocol.labels < 1:
             self.train = balanced(dataset.train, protocol.labels)
-        self._test, self._encode = dataset.test, Encoder(trainer)
-        devices, inputs, count = trainer.devices, trainer.inputs, len(self.train.images)
+        devices, inputs, count = pretrainer.devices, pretrainer.inputs, len(self.train.images)
         batch = min(protocol.batch_size, count - count % devices.count)
         if batch < 2 or batch % devices.count:
             raise UserError(
                 f"{devices.count} devices cannot share batches of {protocol.batch_size} from "
                 f"{count} labelled images. Use other devices, or another --batch-size."
             )
-        fits = resident.fits(self.train.images, inputs.size)
-        fields = {
-            "epochs": protocol.epochs,
-            "batch_size": batch,
-            "data.loader": "resident" if fits else "streaming",
-            "checkpoint.keep": 1,
-            "profile.steps": 0,
-        }
-        config = from_fields(flatten(trainer.config) | fields)
         # Batches are always full, and as many as an epoch with a last short one would have.
-        updates = math.ceil(count / protocol.batch_size)
-        classifier = protocol.classifier(build_backbone(config), len(dataset.classes), updates)
+        length = RunLength(protocol.epochs, math.ceil(count / protocol.batch_size))
+        if length.total_steps > MAX_STEPS:
+            raise UserError(f"--epochs {length.epochs} makes more than {MAX_STEPS:,} steps.")
+        usual, fits = pretrainer.settings, resident.fits(self.train.images, inputs.size)
+        settings = replace(
+            usual,
+            epochs=protocol.epochs,
+            batch_size=batch,
+            data=replace(usual.data, loader="resident" if fits else "streaming"),
+            checkpoint=replace(usual.checkpoint, keep=1),
+            profile=replace(usual.profile, steps=0),
+        )
+        classifier = protocol.classifier(build_backbone(settings), len(dataset.classes), length)
         view = View(CROP_AND_FLIP, (inputs.size, inputs.size))
         assert self.train.labels is not None
         step = partial(
             supervised.train_step, classifier, view, inputs, self.train.labels, devices.shard
         )
-        steps = count // batch, protocol.epochs * updates
-        super().__init__(config, inputs, [view], devices, step, supervised.METRICS, *steps)
-        key = stream_key(config.seed, Stream.CLASSIFIER)
-        self._initialise = devices.jit(
-            partial(supervised.initial_state, classifier, key), once=True
+        initialise = partial(supervised.initial_state, classifier)
+        super().__init__(
+            settings, inputs, [view], length, devices, step, initialise, Stream.CLASSIFIER
         )
 
-    def scores(self, encoder: State, workdir: Workdir) -> dict[str, float]:
+    def scores(self, start: Variables, workdir: Workdir) -> dict[str, float]:
         """Trains from this backbone, or continues to, and scores the last step."""
-        with workdir.held():
-            state = self._initialise(encoder.backbone)
-            if latest := resume(workdir, state):
-                state = latest.state
-                say(f"Resuming from step {state.step} of {self.total_steps}.")
-            if state.step < self.total_steps:
-                with closing(loader_for(self, self.train.images, state)) as loader:
-                    state = loop(self, state, loader, workdir, "run the same command again")
-        features = self._encode(state, self._test.images)
-        scores = np.asarray(supervised.logits(jax.device_get(state.params), features))
-        if not np.isfinite(scores).all():
-            raise Diverged("The classifier's outputs are not finite.")
+        with workdir.locked():
+            again = "run the same command again"
+            state, frozen, _ = fit(self, workdir, self.train.images, start, again)
+        backbone, head = build_backbone(self.settings), state.params["head"]
+        encode = Encoder(backbone, state.backbone(frozen), self.inputs, self.devices)
+        best = []
+        for logits in logits_in_blocks((head["kernel"], head["bias"]), encode(self._test.images)):
+            if not np.isfinite(logits).all():
+                raise Diverged("The classifier's outputs are not finite.")
+            best.append(np.argsort(-logits, axis=1, kind="stable")[:, :5].copy())
         assert self._test.labels is not None
-        return {f"top{k}": top_k(scores, self._test.labels, k) for k in (1, 5)}
+        return {f"top{k}": top_k(np.concatenate(best), self._test.labels, k) for k in (1, 5)}

@@ -1,1 +1,1 @@
-"""The networks: backbones, heads, and the batch norm that they share."""
+"""The networks: a file for each family of backbones, the heads, and the layers that they share."""

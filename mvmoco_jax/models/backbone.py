@@ -1,5 +1,8 @@
 """What every backbone takes and gives."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,11 +10,13 @@ from jax.typing import DTypeLike
 
 STEMS = ("cifar", "imagenet")
 
+Variables = Mapping[str, Any]  # "params" and "batch_stats"
+
 
 class Backbone(nn.Module):
-    """Maps normalised images `[batch, height, width, 3]` to pooled float32 features.
+    """Maps normalised images `[batch, height, width, channels]` to float32 `[batch, features]`.
 
-    Each kind ignores the settings for parts that it does not have.
+    A subclass defines `features` and `encode`, and ignores the fields for parts that it lacks.
     """
 
     width: int = 64  # of the standard network
@@ -23,13 +28,15 @@ class Backbone(nn.Module):
     remat: bool = False  # keep only each block's input, and compute the rest again for gradients
     dtype: DTypeLike = jnp.float32
 
+    has_stages: ClassVar[bool] = False  # its `stages` gives the feature maps on the way
+
     @property
     def features(self) -> int:
         raise NotImplementedError
 
     @property
-    def cell(self) -> int:
-        """The pixels along a side that `embed` makes one entry of."""
+    def patch_size(self) -> int:
+        """The pixels along a side that `embed` makes one token of."""
         return 1
 
     @property
@@ -50,4 +57,17 @@ class Backbone(nn.Module):
         return images
 
     def encode(self, embedded: jax.Array, train: bool) -> jax.Array:
+        """Pools such a map, or a patch of one, `[batch, rows, columns, channels]`."""
         raise NotImplementedError
+
+    @nn.nowrap
+    def example(self, channels: int) -> jax.Array:
+        """A batch to initialise with, which has two images for each batch-norm group."""
+        return jnp.zeros((2 * self.groups, self.image_size, self.image_size, channels))
+
+    @nn.nowrap
+    def abstract_variables(self, channels: int) -> Variables:
+        shapes: Variables = jax.eval_shape(
+            lambda: self.init(jax.random.key(0), self.example(channels), train=True)
+        )
+        return shapes

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from mvmoco_jax.models.batch_norm import BatchNorm
+from mvmoco_jax.models.layers.batch_norm import BatchNorm
 
+MAX_LAYERS, MAX_WIDTH = 16, 65_536
 _LAYER = re.compile(r"(same|[1-9][0-9]*)( bias)?( bn| bn_plain)?( relu)?")
 
 
@@ -28,6 +29,8 @@ def parse_head(text: str) -> tuple[Layer, ...]:
             )
         outputs, *words = layer.split()
         layers.append(Layer(None if outputs == "same" else int(outputs), tuple(words)))
+    if len(layers) > MAX_LAYERS or any((layer.outputs or 0) > MAX_WIDTH for layer in layers):
+        raise ValueError(f"a head has at most {MAX_LAYERS} layers, of width {MAX_WIDTH:,} at most")
     return tuple(layers)
 
 

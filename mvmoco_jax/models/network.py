@@ -1,16 +1,10 @@
 """The online network. A target is the same module with the predictor's weights left out."""
 
-from collections.abc import Callable
-
 import flax.linen as nn
 import jax
 
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.heads import Head
-from mvmoco_jax.models.resnet import RESNETS
-from mvmoco_jax.models.vit import VITS
-
-BACKBONES: dict[str, Callable[..., Backbone]] = {**RESNETS, **VITS}
 
 
 class Network(nn.Module):

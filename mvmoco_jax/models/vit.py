@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mvmoco_jax.errors import UserError
 from mvmoco_jax.models.backbone import Backbone
+from mvmoco_jax.models.family import Architecture, Export, Family, Tensors
 from mvmoco_jax.models.heads import uniform
 
 HEADS = 12
-CELLS = {"cifar": 4, "imagenet": 16}
+PATCH_SIZES = {"cifar": 4, "imagenet": 16}
 
 
 def positions(rows: int, columns: int, side: int, features: int) -> np.ndarray:
@@ -66,11 +68,12 @@ class Block(nn.Module):
 
 class PatchEmbedding(nn.Module):
     features: int
-    cell: int
+    patch_size: int
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
-        window, start = (self.cell,) * 2, uniform(math.sqrt(6 / (3 * self.cell**2 + self.features)))
+        window, inputs = (self.patch_size,) * 2, images.shape[-1] * self.patch_size**2
+        start = uniform(math.sqrt(6 / (inputs + self.features)))
         return nn.Conv(
             self.features,
             window,
@@ -93,8 +96,8 @@ class ViT(Backbone):
         return self.features_per_width * self.width
 
     @property
-    def cell(self) -> int:
-        return CELLS[self.stem]
+    def patch_size(self) -> int:
+        return PATCH_SIZES[self.stem]
 
     @property
     def frozen(self) -> tuple[str, ...]:
@@ -107,7 +110,7 @@ class ViT(Backbone):
     def setup(self) -> None:
         make_block = nn.remat(Block) if self.remat else Block
         shape = (1, 1, self.features)
-        self.patch_embed = PatchEmbedding(self.features, self.cell)
+        self.patch_embed = PatchEmbedding(self.features, self.patch_size)
         self.cls_token = self.param("cls_token", nn.initializers.normal(1e-6), shape)
         self.blocks = [make_block(self.dtype) for _ in range(self.depth)]
         self.norm = nn.LayerNorm()
@@ -115,7 +118,7 @@ class ViT(Backbone):
     def embed(self, images: jax.Array) -> jax.Array:
         tokens = self.patch_embed(images.astype(self.dtype)).astype(jnp.float32)
         _, rows, columns, features = tokens.shape
-        return tokens + positions(rows, columns, self.image_size // self.cell, features)
+        return tokens + positions(rows, columns, self.image_size // self.patch_size, features)
 
     def encode(self, embedded: jax.Array, train: bool) -> jax.Array:
         tokens = embedded.reshape(len(embedded), -1, self.features)
@@ -130,3 +133,45 @@ VITS = {
     "vit_small": partial(ViT, features_per_width=6),
     "vit_base": partial(ViT, features_per_width=12),
 }
+
+
+def _recognise(tensors: Tensors) -> Architecture | None:
+    if (tokens := tensors.get("patch_embed.proj.weight")) is None:
+        return None
+    # Both have twelve heads, so ViT-B is ViT-S at twice the width.
+    name = "vit_base" if len(tokens) == VITS["vit_base"]().features else "vit_small"
+    width = max(len(tokens) // VITS[name]().features_per_width, 1)
+    stem = "cifar" if tokens.shape[-1] == PATCH_SIZES["cifar"] else "imagenet"
+    return Architecture(name, width, stem)
+
+
+def _own_names(tensors: Tensors) -> Tensors:
+    """Leaves out the sines and cosines that we compute. Learned positions stay, and are refused."""
+    if (stored := tensors.get("pos_embed")) is None:
+        return tensors
+    ours = position_table(math.isqrt(stored.shape[1] - 1), stored.shape[2])
+    computed = ours.shape == stored.shape and np.allclose(ours, stored, atol=1e-3)
+    return {name: x for name, x in tensors.items() if not (computed and name == "pos_embed")}
+
+
+def _check(vit: ViT) -> None:
+    if vit.features % HEADS:
+        raise UserError(
+            f"model.width {vit.width} gives the ViT {vit.features} features, which its "
+            f"{HEADS} heads cannot share. Make it even."
+        )
+
+
+def _to_timm(vit: ViT, tensors: Tensors) -> Export:
+    table = position_table(vit.image_size // vit.patch_size, vit.features)
+    channels = tensors["patch_embed.proj.weight"].shape[1]
+    lines = [
+        "model = timm.models.VisionTransformer(",
+        f"    img_size={vit.image_size}, patch_size={vit.patch_size}, in_chans={channels},",
+        f"    embed_dim={vit.features}, depth={vit.depth}, num_heads={HEADS}, num_classes=0,",
+        ")",
+    ]
+    return Export({**tensors, "pos_embed": table}, lines)
+
+
+FAMILY = Family({**VITS}, _recognise, _own_names, _check, exports={"timm": _to_timm})

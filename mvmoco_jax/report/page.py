@@ -9,12 +9,13 @@ import jinja2
 from mvmoco_jax.config.fields import flatten
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.evaluate import summary
-from mvmoco_jax.evaluate.stored import StoredRun, own_dataset
-from mvmoco_jax.files import output_path, whole
+from mvmoco_jax.evaluate.stored import own_dataset
+from mvmoco_jax.files import PathLike, atomic_write
+from mvmoco_jax.inference.outputs import output_path
 from mvmoco_jax.report import samples
 from mvmoco_jax.report.pictures import PALETTE, Curve, chart_url
-from mvmoco_jax.runtime.workdir import PathLike, Workdir
 from mvmoco_jax.terminal import printable
+from mvmoco_jax.workdir.workdir import Workdir
 
 _CHARTS = {
     "loss": "Loss",
@@ -27,8 +28,10 @@ _CHARTS = {
 def write_report(workdirs: Sequence[PathLike], out: PathLike | None = None) -> Path:
     """By default the page is `report.html`: in a lone workdir on a disk, or else here."""
     places = [Workdir(workdir) for workdir in workdirs]
-    runs, inside = list(map(_describe, places)), len(places) == 1 and not places[0].in_bucket
-    path = output_path(out or Path(workdirs[0] if inside else ".", "report.html"))
+    inside = len(places) == 1 and not places[0].in_bucket
+    usual = Path(workdirs[0] if inside else ".", "report.html")
+    path = output_path(out or usual, [place.record() for place in places])
+    runs = list(map(_describe, places))
     charts = {}
     for key, title in _CHARTS.items():
         if curves := {i: c for i, run in enumerate(runs) if (c := _curve(run, key))}:
@@ -40,7 +43,7 @@ def write_report(workdirs: Sequence[PathLike], out: PathLike | None = None) -> P
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     page = environment.get_template("page.html").render(runs=runs, charts=charts, palette=PALETTE)
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(page, "utf-8")
     return path
 
@@ -49,12 +52,12 @@ def _describe(workdir: Workdir) -> dict[str, Any]:
     record, results, metrics = workdir.record(), workdir.results(), workdir.metrics()
     run = {
         "name": str(workdir),
-        "config": record.config,
-        "fields": flatten(record.config),
+        "config": record.settings,
+        "fields": flatten(record.settings),
         "data": record.data,
         "metrics": metrics,
         "step": metrics[-1]["step"] if metrics else 0,
-        "steps": record.config.epochs * (record.data.images // record.config.batch_size),
+        "steps": record.length.total_steps,
         "results": results,
         "rows": summary.rows(results) if results else [],
         "baseline": summary.baseline_name(results) if results else "",
@@ -67,7 +70,7 @@ def _describe(workdir: Workdir) -> dict[str, Any]:
     try:  # a run in progress has no checkpoint at first, and data may have moved
         dataset = own_dataset(workdir)
         run["views"] = samples.views(record, dataset)
-        run["embeddings"] = samples.embeddings(StoredRun(str(workdir)), dataset)
+        run["embeddings"] = samples.embeddings(workdir, dataset)
     except UserError as error:
         run["lacking"] = str(error)
     return run

@@ -4,10 +4,9 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from PIL import Image
 
-from mvmoco_jax.data.dataset import Pixels
+from mvmoco_jax.data.pixels import Pixels
 
 PALETTE = (
     "#4269d0", "#e08a00", "#e0503c", "#2a9d8f", "#3ca951",
@@ -22,8 +21,9 @@ def _url(kind: str, content: io.BytesIO) -> str:
 
 
 def image_url(pixels: Pixels) -> str:
-    content = io.BytesIO()
-    Image.fromarray(np.asarray(pixels)).save(content, "JPEG", quality=90, subsampling=0)
+    """Shows the first three channels, or the first alone."""
+    content, channels = io.BytesIO(), [0, 1, 2] if pixels.shape[-1] >= 3 else 0
+    Image.fromarray(pixels[..., channels]).save(content, "JPEG", quality=90, subsampling=0)
     return _url("jpeg", content)
 
 

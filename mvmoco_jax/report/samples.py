@@ -7,14 +7,16 @@ import numpy as np
 
 from mvmoco_jax.augment.recipes import Source, draw_view
 from mvmoco_jax.config.build import build_views
-from mvmoco_jax.core.losses import normalise
-from mvmoco_jax.core.patches import divide
 from mvmoco_jax.data.dataset import Dataset, Split
-from mvmoco_jax.data.streaming import crop_view
-from mvmoco_jax.evaluate.encoder import fit
-from mvmoco_jax.evaluate.stored import StoredRun
+from mvmoco_jax.data.loaders.streaming import crop_view
+from mvmoco_jax.data.pixels import fit
+from mvmoco_jax.inference.encoder import Encoder
+from mvmoco_jax.method.objectives import normalise
+from mvmoco_jax.method.patches import divide
 from mvmoco_jax.report.pictures import PALETTE, image_url
-from mvmoco_jax.runtime.record import RunRecord
+from mvmoco_jax.workdir.backbone import stored_backbone
+from mvmoco_jax.workdir.record import RunRecord
+from mvmoco_jax.workdir.workdir import Workdir
 
 _AUGMENTED, _QUERIES, _NEIGHBOURS = 4, 8, 9
 _SEARCHED, _MAPPED, _THUMBNAIL = 2000, 400, 96
@@ -32,7 +34,7 @@ def _thumbnail(dataset: Dataset, split: Split, index: int, side: int = _THUMBNAI
     if split.labels is not None:
         label, colour = dataset.classes[split.labels[index]], _colour(dataset, split.labels[index])
     image = pictures[index]
-    url = image_url(fit(image, min(side, *image.size)))
+    url = image_url(fit(image, min(side, *image.shape[:2])))
     return Thumbnail(url, pictures.name(int(pictures.ids[index])), label, colour)
 
 
@@ -43,15 +45,18 @@ def _colour(dataset: Dataset, label: int) -> str:
 
 def views(record: RunRecord, dataset: Dataset) -> list[dict[str, Any]]:
     """For a few images, a draw of every view, and the patches that the first is divided into."""
-    split, specs = dataset.train.sample(_AUGMENTED), build_views(record.config)
-    inputs, grid = record.inputs._replace(mean=(0,) * 3, std=(1,) * 3), record.config.method.grid
+    split, specs = dataset.train.sample(_AUGMENTED), build_views(record.settings)
+    channels, grid = record.inputs.channels, record.settings.method.grid
+    inputs = record.inputs._replace(mean=(0,) * channels, std=(1,) * channels)
     count, random, drawn = len(split.images), np.random.default_rng(0), []
     draw = jax.jit(draw_view, static_argnums=(2, 3))
     for number, view in enumerate(specs):
         crops = np.stack([crop_view(split.images[i], view, random)[0] for i in range(count)])
         drawn.append(draw(jax.random.key(number), Source(crops, None), view, inputs))
-    divided = grid > 1 and record.config.method.queries == "divide_encode_combine"
-    patches = divide(drawn[0], grid, grid).reshape(count, grid**2, inputs.size // grid, -1, 3)
+    divided = grid > 1 and record.settings.method.queries == "divide_encode_combine"
+    patches = divide(drawn[0], grid, grid).reshape(
+        count, grid**2, inputs.size // grid, -1, channels
+    )
 
     def url(view: jax.Array) -> str:
         return image_url(np.round(255 * np.asarray(view)).clip(0, 255).astype(np.uint8))
@@ -66,12 +71,14 @@ def views(record: RunRecord, dataset: Dataset) -> list[dict[str, Any]]:
     ]
 
 
-def embeddings(run: StoredRun, dataset: Dataset) -> dict[str, Any]:
+def embeddings(workdir: Workdir, dataset: Dataset) -> dict[str, Any]:
     """Nearest neighbours among a sample of the training images, and a t-SNE map of some."""
     from sklearn.manifold import TSNE  # slow to import
 
     split, random = dataset.train.sample(_SEARCHED), np.random.RandomState(0)
-    features = np.asarray(normalise(jax.numpy.asarray(run.encoder(run.state, split.images))))
+    backbone, variables, inputs, step = stored_backbone(workdir)
+    encode = Encoder(backbone, variables, inputs)
+    features = np.asarray(normalise(jax.numpy.asarray(encode(split.images))))
     count, neighbours = len(features), []
     for query in random.permutation(count)[:_QUERIES]:
         nearest = [i for i in np.argsort(-features @ features[query]) if i != query][:_NEIGHBOURS]
@@ -84,7 +91,7 @@ def embeddings(run: StoredRun, dataset: Dataset) -> dict[str, Any]:
     mapped = random.permutation(count)[:_MAPPED]
     shown = [] if split.labels is None else np.unique(split.labels[mapped])[:40].tolist()
     return {
-        "step": int(run.state.step),
+        "step": step,
         "searched": count,
         "neighbours": neighbours,
         "map": [(*places[i], _thumbnail(dataset, split, i, side=48)) for i in mapped],

@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.fields import Fields, flatten, from_fields, parse_field
-from mvmoco_jax.config.files import SHIPPED, load_config, locate, running
+from mvmoco_jax.config.fields import Fields, flatten, parse_field, to_config, with_defaults
+from mvmoco_jax.config.files import SHIPPED, find_file, load_config, locate, running
 from mvmoco_jax.errors import UserError, brief
 from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
 
@@ -19,7 +18,7 @@ MOST_RUNS = 10_000
 
 class Cell(NamedTuple):
     labels: tuple[str, ...]  # its place on each axis
-    config: ConfigDict
+    fields: Fields
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Sweep:
                 raise UserError("The seed is no axis. Give the number of seeds with --seeds.")
             if both := [name for name in own if name in overrides and not callable(own[name])]:
                 raise UserError(f"The sweep varies {both[0]}. Choose its values with --grid.")
-            cells.append(Cell(tuple(label for label, _ in choice), self._config(overrides, own)))
+            cells.append(Cell(tuple(label for label, _ in choice), self._fields(overrides, own)))
         return cells
 
     def _check(self, cells: int) -> None:
@@ -72,12 +71,12 @@ class Sweep:
                 f"A sweep has 1 to {MOST_RUNS:,} runs, not {cells:,} cells of {self.seeds!r} seeds."
             )
 
-    def _config(self, overrides: Fields, own: Fields) -> ConfigDict:
+    def _fields(self, overrides: Fields, own: Fields) -> Fields:
         path, preset = locate(self.config)
         shared = self.fields | overrides
         base = load_config(f"{path}:{(shared | own).get('preset', preset)}")
-        base = from_fields(flatten(base) | shared)
-        return from_fields(flatten(base) | {name: _value(name, own[name], base) for name in own})
+        base = to_config(flatten(base) | shared)
+        return with_defaults(flatten(base) | {name: _value(name, own[name], base) for name in own})
 
 
 def _value(name: str, value: Any, config: ConfigDict) -> Any:
@@ -94,6 +93,10 @@ def _labelled(name: str, axis: Any) -> dict[str, Fields]:
     if isinstance(axis, Mapping) and all(isinstance(each, Mapping) for each in axis.values()):
         return {str(label): flatten(fields) for label, fields in axis.items()}
     if isinstance(axis, list | tuple | range):
+        if axis[MOST_RUNS:]:
+            raise UserError(
+                f"A sweep has 1 to {MOST_RUNS:,} runs, and {name} alone has more values."
+            )
         return {str(value): {name: value} for value in axis}
     raise UserError(f"The axis {name} must be a list of values, or give the fields of each label.")
 
@@ -101,12 +104,11 @@ def _labelled(name: str, axis: Any) -> dict[str, Fields]:
 def load_sweep(name: str) -> Sweep:
     """A shipped sweep by its name, or any other by its path."""
     folder = SHIPPED / "sweeps"
-    for path in (folder / f"{name}.py", Path(name).expanduser()):
-        if path.is_file():
-            with running(path) as names:
-                sweep = names.get("SWEEP")
-            if not isinstance(sweep, Sweep):
-                raise UserError(f"{path} must define SWEEP, a mvmoco_jax.sweep.Sweep.")
-            return sweep
+    if path := find_file(name, folder):
+        with running(path) as names:
+            sweep = names.get("SWEEP")
+        if not isinstance(sweep, Sweep):
+            raise UserError(f"{path} must define SWEEP, a mvmoco_jax.sweep.Sweep.")
+        return sweep
     shipped = ", ".join(sorted(path.stem for path in folder.glob("*.py")))
     raise UserError(f"No sweep {name!r}. Give the path of a file, or one of: {shipped}.")

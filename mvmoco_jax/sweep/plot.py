@@ -4,6 +4,7 @@ import io
 
 from mvmoco_jax.evaluate.summary import SCORE_NAMES
 from mvmoco_jax.sweep.table import Table, deviation, mean, values
+from mvmoco_jax.terminal import printable
 
 _MOST_ROWS = 200  # more would be unreadable, and slow to draw
 
@@ -26,7 +27,7 @@ def plot(table: Table) -> bytes:
         panel.set_xlabel(SCORE_NAMES[score])
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
-    names = [" ".join(", ".join(labels).split())[:60] for labels in best]
+    names = [printable(" ".join(", ".join(labels).split()))[:60] for labels in best]
     panels[0].set_yticks(range(len(best)), names, parse_math=False)
     panels[0].set_ylim(len(best) - 0.5, -0.5)
     title = f"{', '.join(table.axes) or 'one cell'}: mean, deviation and each seed"

@@ -1,41 +1,43 @@
 """Runs a sweep's cells one after another, and keeps its table up to date."""
 
 import traceback
+from contextlib import suppress
 
-from ml_collections import ConfigDict
-
-from mvmoco_jax.config.defaults import defaults
-from mvmoco_jax.config.fields import Fields, flatten, from_fields, training_differences
+from mvmoco_jax.config.fields import Fields, flatten, training_fields
+from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import HostLost, Interrupted, UserError, brief
 from mvmoco_jax.evaluate.command import evaluate_workdir
 from mvmoco_jax.evaluate.protocols import QUICK
 from mvmoco_jax.evaluate.scores import scoring_settings
-from mvmoco_jax.prepare import prepare
-from mvmoco_jax.runtime import hosts
-from mvmoco_jax.runtime.naming import digest
-from mvmoco_jax.runtime.record import RunRecord
-from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.run import run
 from mvmoco_jax.sweep.plan import Sweep
 from mvmoco_jax.sweep.plot import plot
 from mvmoco_jax.sweep.table import Outcome, Table
 from mvmoco_jax.terminal import say
-from mvmoco_jax.train import run
+from mvmoco_jax.training.prepare import prepare
+from mvmoco_jax.workdir.naming import digest
+from mvmoco_jax.workdir.record import RunRecord
+from mvmoco_jax.workdir.workdir import Workdir
 
 
-@hosts.one_voice()
+@hosts.quiet_unless_primary()
 def run_sweep(name: str, sweep: Sweep, overrides: Fields, root: Workdir, train: bool) -> None:
     """Each seed goes through all cells before the next, so a table is whole early."""
     cells = sweep.cells(overrides)
     table = Table(list(sweep.grid), sweep.protocol, {cell.labels: [] for cell in cells})
-    runs = [(cell, cell.config.seed + i) for i in range(sweep.seeds) for cell in cells]
+    with hosts.shared_errors():
+        _refuse_foreign_files(name, root)
+        folders = _folders(root)
+    runs = [(cell, cell.fields["seed"] + i) for i in range(sweep.seeds) for cell in cells]
     for number, (cell, seed) in enumerate(runs, start=1):
         places = [f"{axis} {label}" for axis, label in zip(sweep.grid, cell.labels, strict=True)]
         say(f"Run {number} of {len(runs)}: {', '.join([*places, f'seed {seed}'])}")
-        config = from_fields(flatten(cell.config) | {"seed": seed})
-        outcome, new = _attempt(config, sweep.protocol, root, train)
+        earlier = {each.fingerprint for each in table.cells[cell.labels]} - {""}
+        fields = cell.fields | {"seed": seed}
+        outcome, new = _attempt(fields, sweep.protocol, root, folders, earlier, train)
         table.cells[cell.labels].append(outcome)
         if new or number == len(runs):
-            with hosts.together():
+            with hosts.shared_errors():
                 _write(name, table, root)
     say(f"\n{table.markdown()}\nWrote {root / name}.md, .csv, -runs.csv and .png")
     if failed := [each for cell in table.cells.values() for each in cell if each.failure]:
@@ -45,18 +47,28 @@ def run_sweep(name: str, sweep: Sweep, overrides: Fields, root: Workdir, train: 
         )
 
 
-def _attempt(config: ConfigDict, protocol: str, root: Workdir, train: bool) -> tuple[Outcome, bool]:
-    """Also says whether its scores are new."""
-    name = ""
+def _attempt(
+    fields: Fields,
+    protocol: str,
+    root: Workdir,
+    folders: dict[str, str],
+    earlier: set[str],
+    train: bool,
+) -> tuple[Outcome, bool]:
+    """Also says whether its scores are new. `earlier` has the other seeds' data's fingerprints."""
+    name, seed = "", fields["seed"]
     try:
-        prepared = prepare(config)
-        record, name = prepared.record, _name(prepared.record)
+        prepared = prepare(fields)
+        record, data = prepared.record, prepared.record.data.fingerprint
+        if earlier - {data}:
+            raise UserError("The data has changed since this cell's first seed.")
+        name = folders.get(_name(record), _name(record))
         workdir = Workdir(root / name)
         # Hosts may look at different times, and must all do the same.
         pretrained = all(hosts.gather(_is_scored(workdir, record, QUICK)))
         done = pretrained and all(hosts.gather(_is_scored(workdir, record, protocol)))
         if not done and not train:
-            return Outcome(config.seed, name), False
+            return Outcome(seed, name), False
         if not pretrained:
             run(prepared, workdir)
         if not done and protocol != QUICK:
@@ -65,7 +77,7 @@ def _attempt(config: ConfigDict, protocol: str, root: Workdir, train: bool) -> t
         if protocol != QUICK:
             theirs = workdir.results(protocol)
             results |= theirs | {"untrained": results["untrained"] | theirs["untrained"]}
-        return Outcome(config.seed, name, results, _training_seconds(workdir)), not done
+        return Outcome(seed, name, results, _training_seconds(workdir), "", data), not done
     except Interrupted as stop:
         raise Interrupted("Saved. To continue, run the same sweep.", stop.signal_number) from None
     except Exception as error:
@@ -76,30 +88,45 @@ def _attempt(config: ConfigDict, protocol: str, root: Workdir, train: bool) -> t
             " ".join(str(error).split()) if expected else f"{type(error).__name__}: {brief(error)}"
         )
         say(f"Failed: {cause if expected else traceback.format_exc()}")
-        return Outcome(config.seed, name, failure=cause), False
+        return Outcome(seed, name, failure=cause), False
 
 
 def _name(record: RunRecord) -> str:
     """Depends only on what is trained, so sweeps share the runs that they have in common."""
-    config = record.config
-    changes = {field: new for field, (_, new) in training_differences(defaults(), config).items()}
-    changes |= {"seed": None, "data": record.data.fingerprint}
-    return f"{config.preset}-{digest(changes)[:8]}-seed{config.seed}"
+    settings, data = record.settings, record.data.fingerprint
+    trained = training_fields(flatten(settings)) | {"seed": None, "data": data}
+    return f"{settings.preset}-{digest(trained)[:8]}-seed{settings.seed}"
+
+
+def _folders(root: Workdir) -> dict[str, str]:
+    """The folders that are there, by their runs' names today, which change with the schema."""
+    found = {}
+    for folder in root.storage.names():
+        with suppress(UserError):
+            if "-seed" in folder:
+                found[_name(Workdir(root / folder).record())] = folder
+    return found
+
+
+def _refuse_foreign_files(name: str, root: Workdir) -> None:
+    present = root.storage.names()
+    theirs = [file for ending in (".md", ".csv", ".png") if (file := name + ending) in present]
+    if theirs and f"{name}-runs.csv" not in present:
+        raise UserError(f"The sweep would overwrite {root / theirs[0]}. Choose another --workdir.")
 
 
 def _is_scored(workdir: Workdir, record: RunRecord, protocol: str) -> bool:
     """Whether it has the scores of its last step, by these settings."""
-    config = record.config
-    last = config.epochs * (record.data.images // config.batch_size)
+    last = record.length.total_steps
     if protocol != QUICK:
         return bool(workdir.results(protocol).get("step") == last)
     results = workdir.results()
-    return (results.get("step"), results.get("eval")) == (last, scoring_settings(config))
+    return (results.get("step"), results.get("eval")) == (last, scoring_settings(record.settings))
 
 
 def _training_seconds(workdir: Workdir) -> float:
     """From the logged speeds, which leave out compiling, scoring and any time between starts."""
-    rows, batch = workdir.metrics(), workdir.record().config.batch_size
+    rows, batch = workdir.metrics(), workdir.record().settings.batch_size
     steps = [0, *(row["step"] for row in rows)]
     spans = zip(steps, rows, strict=False)
     return float(
@@ -108,7 +135,8 @@ def _training_seconds(workdir: Workdir) -> float:
 
 
 def _write(name: str, table: Table, root: Workdir) -> None:
+    # First, because this table marks the others as ours, and the plot as no part of any data.
+    root.write(f"{name}-runs.csv", table.runs_csv().encode(errors="backslashreplace"))
     root.write(f"{name}.md", table.markdown().encode())
-    root.write(f"{name}.csv", table.summary_csv().encode())
-    root.write(f"{name}-runs.csv", table.runs_csv().encode())
+    root.write(f"{name}.csv", table.summary_csv().encode(errors="backslashreplace"))
     root.write(f"{name}.png", plot(table))

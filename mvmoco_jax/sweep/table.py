@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mvmoco_jax.evaluate.protocols import QUICK
 from mvmoco_jax.evaluate.scores import Results
 from mvmoco_jax.evaluate.summary import SCORE_NAMES
-from mvmoco_jax.terminal import duration
+from mvmoco_jax.terminal import duration, printable
 
 
 class Outcome(NamedTuple):
@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
     results: Results | None = None  # None until it is finished
     seconds: float | None = None  # of training
     failure: str = ""
+    fingerprint: str = ""  # of its data
 
 
 def values(cell: Sequence[Outcome], score: str, untrained: bool = False) -> list[float]:
@@ -48,6 +49,10 @@ class Table(NamedTuple):
             return ["effective_rank"]
         return ["knn_top1", "linear_top1"] + ([] if self.protocol == QUICK else ["top1", "top5"])
 
+    def _seeds(self, cell: Sequence[Outcome]) -> int:
+        """How many stand behind every score."""
+        return min(len(values(cell, score)) for score in self.scores)
+
     def markdown(self) -> str:
         titles = [*self.axes, *(SCORE_NAMES[score] for score in self.scores)]
         rows = [[*titles, "at the start", "seeds", "training time", "note"]]
@@ -60,7 +65,7 @@ class Table(NamedTuple):
                     *labels,
                     *scores,
                     " / ".join(f"{value:.1f}" for value in start if value is not None),
-                    str(len(seconds)),
+                    str(self._seeds(cell)),
                     duration(statistics.fmean(seconds)) if seconds else "",
                     _note(cell),
                 ]
@@ -83,7 +88,7 @@ class Table(NamedTuple):
             for score in self.scores:
                 found = values(cell, score)
                 row += [mean(found), deviation(found), mean(values(cell, score, untrained=True))]
-            rows.append([*row, len(_seconds(cell)), mean(_seconds(cell)), _note(cell)])
+            rows.append([*row, self._seeds(cell), mean(_seconds(cell)), _note(cell)])
         return _csv(rows)
 
     def runs_csv(self) -> str:
@@ -118,7 +123,7 @@ def _note(cell: Sequence[Outcome]) -> str:
 
 def _plain(text: str) -> str:
     """An underscore inside a word means nothing to Markdown, and stays as it is."""
-    return re.sub(r"[\\`*\[\]<>|&$~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*\[\]<>|&$~]|\b_|_\b", r"\\\g<0>", printable(" ".join(text.split())))
 
 
 def _csv(rows: Iterable[Iterable[Any]]) -> str:

@@ -12,11 +12,10 @@ from scipy.stats import ks_2samp
 from mvmoco_jax.augment import colour, geometry
 from mvmoco_jax.augment.blur import blur
 from mvmoco_jax.augment.recipes import InputFormat, Recipe, Source, View, draw_view
-from tests.support import from_torch_extra
+from tests.support.pytorch import torch, torchvision
 
-torch = from_torch_extra("torch")
-transforms = from_torch_extra("torchvision.transforms")
-F = transforms.functional
+pytestmark = pytest.mark.torch
+
 
 DRAWS = 4000
 KEYS = jax.random.split(jax.random.key(0), DRAWS)
@@ -50,8 +49,10 @@ def as_pillow(image):
 @pytest.mark.parametrize("box", [(0, 0, 24, 40), (3, 5, 7, 9), (2, 1, 21, 11), (23, 39, 1, 1)])
 @pytest.mark.parametrize("shape", [(8, 8), (32, 16)])
 def test_resized_crop(image, box, shape, interpolation):
-    mode = transforms.InterpolationMode(interpolation)
-    theirs = F.resized_crop(torch.tensor(image), *box, shape, mode, antialias=True)
+    mode = torchvision.transforms.InterpolationMode(interpolation)
+    theirs = torchvision.transforms.functional.resized_crop(
+        torch.tensor(image), *box, shape, mode, antialias=True
+    )
     ours = geometry.resized_crop(image, geometry.Box(*jnp.array(box)), shape, interpolation)
     assert_close(ours, theirs.clamp(0, 1))
 
@@ -66,36 +67,56 @@ def test_boxes(height, width, area):
     ours = jax.vmap(lambda key: geometry.random_box(key, height, width, area, aspect))(KEYS)
     torch.manual_seed(0)
     blank = torch.zeros(3, height, width)
-    theirs = [transforms.RandomResizedCrop.get_params(blank, area, aspect) for _ in range(DRAWS)]
+    theirs = [
+        torchvision.transforms.RandomResizedCrop.get_params(blank, area, aspect)
+        for _ in range(DRAWS)
+    ]
     assert_same_distribution(np.transpose(ours), theirs)
     assert (ours.top + ours.height <= height).all()
     assert (ours.left + ours.width <= width).all()
 
 
 def test_flip(image):
-    assert_close(geometry.flip(image), F.hflip(torch.tensor(image)))
-    assert_close(geometry.flip_vertical(image), F.vflip(torch.tensor(image)))
+    assert_close(geometry.flip(image), torchvision.transforms.functional.hflip(torch.tensor(image)))
+    assert_close(
+        geometry.flip_vertical(image), torchvision.transforms.functional.vflip(torch.tensor(image))
+    )
 
 
 def test_grey(image):
     # torchvision weighs red by 0.2989 for tensors, and by 0.299 for Pillow images.
-    assert_close(colour.grey(image), F.rgb_to_grayscale(torch.tensor(image), 3), 1.1e-4)
+    assert_close(
+        colour.grey(image),
+        torchvision.transforms.functional.rgb_to_grayscale(torch.tensor(image), 3),
+        1.1e-4,
+    )
 
 
 def test_solarize(image):
-    theirs = F.to_tensor(ImageOps.solarize(as_pillow(image), 128))
+    theirs = torchvision.transforms.functional.to_tensor(ImageOps.solarize(as_pillow(image), 128))
     assert_close(colour.solarize(image), theirs)
-    assert_close(colour.solarize(image), F.solarize(torch.tensor(image), 128 / 255))
+    assert_close(
+        colour.solarize(image),
+        torchvision.transforms.functional.solarize(torch.tensor(image), 128 / 255),
+    )
 
 
 @pytest.mark.parametrize("turns", [-0.5, -0.1, 0.0, 0.03, 0.4])
 def test_hue(image, turns):
-    assert_close(colour.shift_hue(image, turns), F.adjust_hue(torch.tensor(image), turns))
+    assert_close(
+        colour.shift_hue(image, turns),
+        torchvision.transforms.functional.adjust_hue(torch.tensor(image), turns),
+    )
 
 
 @pytest.mark.parametrize("factors", [(1.4, 0.6, 1.3, 0.1), (0.7, 1.4, 0.6, -0.3)])
 def test_jitter_in_every_order(image, factors):
-    adjust = [F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue]
+    adjust = [
+        torchvision.transforms.functional.adjust_brightness,
+        torchvision.transforms.functional.adjust_contrast,
+        torchvision.transforms.functional.adjust_saturation,
+        torchvision.transforms.functional.adjust_hue,
+    ]
     jitter = jax.jit(colour.jitter)
     for order in permutations(range(4)):
         theirs = torch.tensor(image)
@@ -108,7 +129,7 @@ def test_jitter_draws():
     strengths = (0.4, 1.5, 0.2, 0.1)
     factors, orders = jax.vmap(lambda key: colour.random_jitter(key, strengths))(KEYS)
     torch.manual_seed(0)
-    jitter = transforms.ColorJitter(*strengths)
+    jitter = torchvision.transforms.ColorJitter(*strengths)
     ranges = (jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue)
     theirs = [jitter.get_params(*ranges) for _ in range(DRAWS)]
     assert_same_distribution(factors, [draw[1:] for draw in theirs])
@@ -118,7 +139,9 @@ def test_jitter_draws():
 
 @pytest.mark.parametrize(("sigma", "radius"), [(0.1, 1), (0.8, 3), (2.0, 6)])
 def test_blur(image, sigma, radius):
-    theirs = F.gaussian_blur(torch.tensor(image), 2 * radius + 1, sigma)
+    theirs = torchvision.transforms.functional.gaussian_blur(
+        torch.tensor(image), 2 * radius + 1, sigma
+    )
     assert_close(blur(image, sigma, radius), theirs)
 
 
@@ -148,18 +171,22 @@ def test_whole_recipe_draws_the_same_views(grey_first):
     )
 
     recolouring = [
-        transforms.RandomApply([transforms.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
-        transforms.RandomGrayscale(0.2),
+        torchvision.transforms.RandomApply(
+            [torchvision.transforms.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8
+        ),
+        torchvision.transforms.RandomGrayscale(0.2),
     ]
-    pipeline = transforms.Compose(
+    pipeline = torchvision.transforms.Compose(
         [
-            transforms.ToTensor(),
-            transforms.RandomResizedCrop(16, (0.2, 1.0)),
+            torchvision.transforms.ToTensor(),
+            torchvision.transforms.RandomResizedCrop(16, (0.2, 1.0)),
             *(recolouring[::-1] if grey_first else recolouring),
-            transforms.RandomApply([transforms.GaussianBlur(13, (0.5, 2))], 0.5),
-            transforms.RandomSolarize(0.5, 0.2),
-            transforms.RandomHorizontalFlip(),
-            transforms.Normalize(inputs.mean, inputs.std),
+            torchvision.transforms.RandomApply(
+                [torchvision.transforms.GaussianBlur(13, (0.5, 2))], 0.5
+            ),
+            torchvision.transforms.RandomSolarize(0.5, 0.2),
+            torchvision.transforms.RandomHorizontalFlip(),
+            torchvision.transforms.Normalize(inputs.mean, inputs.std),
         ]
     )
     torch.manual_seed(0)

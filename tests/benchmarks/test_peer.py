@@ -7,21 +7,22 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from etils import epy
 
 from benchmarks import ours
 from benchmarks.cases import PRESETS, Case, case
 from benchmarks.contest import Entry, contest
-from mvmoco_jax.config.automatic import with_steps
-from mvmoco_jax.config.build import build_method
-from mvmoco_jax.core.ema import followed
-from mvmoco_jax.core.queue import Queues
-from mvmoco_jax.core.state import State
-from mvmoco_jax.core.update import update
-from tests.support import ROOT, TINY, configured, from_torch, from_torch_extra
+from mvmoco_jax.method.ema import followed
+from mvmoco_jax.method.queue import Queues
+from mvmoco_jax.method.state import State
+from mvmoco_jax.method.update import update
+from tests.support import ROOT, TINY, from_torch, method_of, resolved
+from tests.support.pytorch import torch
 
-torch = from_torch_extra("torch")
-from_torch_extra("lightly")
-from benchmarks.peer import pipeline, step  # noqa: E402
+with epy.lazy_imports():
+    from benchmarks.peer import pipeline, step
+
+pytestmark = pytest.mark.torch
 
 # With four channels, PyTorch 2.14 gets a channels-last gradient wrong on CPUs without AVX-512.
 SHRUNK = TINY | {"model.width": 8, "method.queue_size": 32, "optimizer.schedule": "constant"}
@@ -31,9 +32,9 @@ SHRUNK |= {"optimizer.warmup_epochs": 0}
 @pytest.mark.parametrize("preset", ["mvmoco_plain", "fast_moco", "mvmoco"])
 def test_the_tuned_step_has_our_losses(preset, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # its Muon would round
-    config = with_steps(configured(f"small:{preset}", SHRUNK | {"model.bn_groups": 1}), 1560)
+    config = resolved(f"small:{preset}", SHRUNK | {"model.bn_groups": 1})
     torch.manual_seed(0)
-    peer, method = step.TunedStep(config, torch.device("cpu")), build_method(config, 9, "float32")
+    peer, method = step.TunedStep(config, torch.device("cpu")), method_of(config, 9)
     tensors = peer.method.online.state_dict() | peer.method.predictor.state_dict(
         prefix="predictor."
     )
@@ -47,7 +48,9 @@ def test_the_tuned_step_has_our_losses(preset, monkeypatch):
     ids, learn = np.arange(16, dtype=np.int32), jax.jit(partial(update, method))
     shape = 3, method.pairing.views, 16, 16, 16, 3
     for views in np.random.default_rng(0).standard_normal(shape, np.float32):
-        state, metrics = learn(state, list(views), ids, np.tile(ids, (len(method.pairing.keys), 1)))
+        state, metrics = learn(
+            state, {}, list(views), ids, np.tile(ids, (len(method.pairing.keys), 1))
+        )
         loss = peer(list(torch.tensor(views).permute(0, 1, 4, 2, 3)), torch.tensor(ids).long())
         assert float(loss) == pytest.approx(float(metrics["loss"]), rel=1e-3)
 
@@ -61,7 +64,7 @@ def test_arithmetic_counts_the_views_and_the_gradients(preset):
 
 
 def test_a_contest_gives_each_entry_a_time_for_each_round():
-    case = Case(configured("small:mvmoco_plain", SHRUNK), images=48, steps=2)
+    case = Case(resolved("small:mvmoco_plain", SHRUNK), images=48, steps=2)
     entries = [
         Entry("ours", partial(ours.epoch, case)),
         Entry("lightly", partial(pipeline.prepare, case, "float32")),

@@ -8,14 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvmoco_jax import UserError, load_config
-from mvmoco_jax.config import automatic, paper_config
-from mvmoco_jax.config.build import build_method
-from mvmoco_jax.config.defaults import defaults
-from mvmoco_jax.config.fields import flatten, from_fields
+from mvmoco_jax.config import everyday_config, paper_config
+from mvmoco_jax.config.automatic import resolve
+from mvmoco_jax.config.fields import SCHEMA, check_limits, flatten, to_config, with_defaults
 from mvmoco_jax.config.files import SHIPPED
 from mvmoco_jax.config.presets import PRESETS
-from mvmoco_jax.config.validation import validate, validate_size
-from tests.support import ROOT, configured
+from mvmoco_jax.config.validation import validate, validate_length
+from tests.support import fields_of, method_of, resolved
 
 NAMES = sorted(path.stem for path in SHIPPED.glob("*.py"))
 
@@ -34,18 +33,20 @@ def structure(config):
         ("multiview", (3, True, 1, 1, False), 65536, 1, 0.07, (0.999, 0.999)),
         ("multiview_star", (3, False, 1, 1, False), 65536, 1, 0.07, (0.999, 0.999)),
         ("fast_moco", (1, True, 2, 2, True), None, 1 / 2, 1, (0.99, 0.99)),
+        ("byol", (1, True, 1, 1, True), None, 1, 1, (0.996, 1)),
         ("mvmoco", (2, True, 2, 2, False), 4096, 1 / 2, 0.2, (0.99, 0.99)),
         ("mvmoco_plain", (3, True, 2, 2, False), 4096, 1 / 3, 0.2, (0.99, 0.99)),
     ],
 )
 def test_presets_have_their_papers_values(preset, shape, queue, scale, temperature, momentum):
-    config = paper_config(preset)
-    method = build_method(config, 1, "float32")
+    config = resolve(flatten(paper_config(preset)), 50_000)
+    method = method_of(config)
     assert structure(config) == shape
-    assert (method.queue_size, method.loss_scale, method.temperature) == (queue, scale, temperature)
+    assert (method.queue_size, method.loss_scale) == (queue, scale)
+    assert {target.objective.keywords["temperature"] for target in method.targets} == {temperature}
     assert (method.momentum(0), method.momentum(config.epochs)) == pytest.approx(momentum)
     assert method.mask_own_image == preset.startswith("mvmoco")
-    assert method.shuffle_keys != method.batch_negatives
+    assert method.targets[0].shuffled != method.batch_negatives
     assert config.method.every_view == (preset == "mvmoco")
     validate(config, devices=8)
 
@@ -53,10 +54,10 @@ def test_presets_have_their_papers_values(preset, shape, queue, scale, temperatu
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset):
-    config = automatic.before_data(load_config(f"{name}:{preset}"), None)
-    config = automatic.with_data(config, 50_000, 32, lambda _: True)
+    config = resolve(fields_of(f"{name}:{preset}"), 50_000, side=32)
+    check_limits(flatten(config))
     validate(config, devices=8)
-    shipped, paper = (build_method(c, 1, "float32") for c in (config, paper_config(preset)))
+    shipped, paper = map(method_of, (config, resolve(flatten(paper_config(preset)), 50_000)))
     assert structure(config) == structure(paper_config(preset))
     assert (shipped.queue_size is None) == (paper.queue_size is None)
 
@@ -70,8 +71,7 @@ def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset)
     ],
 )
 def test_the_folder_config_follows_the_set(images, side, expected):
-    config = automatic.before_data(load_config("folder:mvmoco_plain"), None)
-    config = automatic.with_data(config, images, side, lambda _: False)
+    config = resolve(fields_of("folder:mvmoco_plain"), images, side, lambda _: False)
     validate(config, devices=8)
     sizes = config.batch_size, config.model.bn_groups, config.method.queue_size
     assert (*sizes, config.method.momentum, config.data.image_size, config.model.stem) == expected
@@ -94,29 +94,35 @@ def test_the_folder_config_follows_the_set(images, side, expected):
     ],
 )
 def test_the_rates_follow_the_runs_length_and_its_start(fields, steps, expected):
-    config = automatic.with_steps(configured("cifar10", fields), steps)
+    config = resolved("cifar10", fields | {"epochs": 1}, images=512 * steps)
     rates = config.optimizer.learning_rate, config.optimizer.weight_decay, config.method.momentum
     assert (config.optimizer.name, *rates) == expected
 
 
 @given(images=st.integers(4, 10**7), batch=st.sampled_from(["auto", 4]), side=st.integers(1, 5000))
 def test_whatever_is_chosen_is_valid(images, batch, side):
-    config = automatic.before_data(configured("folder", {"batch_size": batch}), None)
-    config = automatic.with_data(config, images, side, lambda _: True)
+    config = resolve(fields_of("folder", {"batch_size": batch}), images, side)
+    check_limits(flatten(config))
     validate(config, devices=1)
-    validate_size(config, images)
+    validate_length(config, images)
 
 
-def test_the_manual_lists_every_field():
-    manual = (ROOT / "docs/configuration.md").read_text()
-    assert [name for name in flatten(defaults()) if f"`{name}`" not in manual] == []
+def test_the_defaults_are_the_default_preset():
+    assert with_defaults({}) == flatten(everyday_config()) == fields_of("cifar10:mvmoco")
+
+
+@pytest.mark.parametrize("name", [name for name in SCHEMA if SCHEMA[name].kind is int])
+@pytest.mark.parametrize("value", [-1, 2**32])
+def test_every_whole_number_has_limits(name, value):
+    with pytest.raises(UserError, match=f"{name} must be between"):
+        check_limits({name: value})
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_file_states_only_what_differs(tmp_path, encoding, newline):
     source = "# größer\ndef get_config():\n    return {'model': {'width': 8}}\n"
     (tmp_path / "mine.py").write_text(source, encoding, newline=newline)
-    assert flatten(load_config(f"{tmp_path}/mine.py")) == flatten(defaults()) | {"model.width": 8}
+    assert flatten(load_config(f"{tmp_path}/mine.py")) == with_defaults({"model.width": 8})
 
 
 @pytest.mark.parametrize(
@@ -138,6 +144,6 @@ def test_a_mistake_in_a_file_is_named(tmp_path, body, message):
 def test_values_as_python_programs_have_them(tmp_path):
     config = load_config("small")
     config.data.path, config.seed, config.augment.crop_area = tmp_path, np.int64(3), [0.5, 1]
-    clean = from_fields(flatten(config))
+    clean = to_config(flatten(config))
     assert json.dumps([clean.data.path, clean.seed]) == json.dumps([str(tmp_path), 3])
     assert clean.augment.crop_area == (0.5, 1.0)

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from mvmoco_jax import load_config
-from mvmoco_jax.config import automatic
-from mvmoco_jax.config.build import build_backbone, build_method, build_views
+from mvmoco_jax.config.automatic import resolve
+from mvmoco_jax.config.build import build_backbone, build_views
 from mvmoco_jax.config.files import shipped
-from mvmoco_jax.prepare import prepare
-from tests.support import configured, write_cifar
+from mvmoco_jax.training.prepare import prepare
+from tests.support import fields_of, method_of, write_cifar
 
 PAPERS = [name.removeprefix("papers/") for name in shipped() if name.startswith("papers/")]
 # Optimiser, batch, epochs, decay, BN groups, features; the rate at some epochs.
@@ -40,8 +39,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("name", PAPERS)
 def test_a_recipe_has_its_papers_values(name):
-    config = automatic.before_data(load_config(f"papers/{name}"), None)
-    config = automatic.with_data(config, 50_000, 32, lambda _: True)
+    config = resolve(fields_of(f"papers/{name}"), 50_000, side=32)
     (settings, rates), backbone, optimizer = (
         TRAINING[name],
         build_backbone(config),
@@ -49,7 +47,7 @@ def test_a_recipe_has_its_papers_values(name):
     )
     found = optimizer.name, config.batch_size, config.epochs, optimizer.weight_decay
     assert (*found, backbone.groups, backbone.features) == settings
-    schedule = build_method(config, 2, "float32").rate
+    schedule = method_of(config, 2).rate
     np.testing.assert_allclose([schedule(int(2 * e)) for e in rates], [*rates.values()], 1e-5)
     assert [
         (side, r.crop_area[0], r.jitter, r.jitter_strengths, r.blur, r.solarize)
@@ -61,5 +59,5 @@ def test_a_recipe_has_its_papers_values(name):
 @pytest.mark.parametrize("name", PAPERS)
 def test_a_recipe_shrinks_by_four_fields(name, tmp_path):
     data = {"data.path": write_cifar(tmp_path), "data.image_size": 32}
-    record = prepare(configured(f"papers/{name}", data | {"epochs": 1, "batch_size": 16})).record
-    assert (record.data.images, record.config.data.loader) == (65, "resident")
+    record = prepare(fields_of(f"papers/{name}", data | {"epochs": 1, "batch_size": 16})).record
+    assert (record.data.images, record.settings.data.loader) == (65, "resident")

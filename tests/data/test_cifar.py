@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from mvmoco_jax import UserError
-from mvmoco_jax.data.cifar import LAYOUTS
 from mvmoco_jax.data.sources import load_dataset
-from tests.support import pack, shared, write_cifar
+from mvmoco_jax.data.sources.cifar import LAYOUTS
+from tests.support import SHARED, pack, write_cifar
 
 
 def load(path, name="cifar10"):
@@ -21,15 +21,17 @@ def load(path, name="cifar10"):
     ("folder", "classes", "train", "test"),
     [("cifar-10-batches-bin", 10, 10_000, 2_000), ("cifar-100-binary", 100, 4_000, 1_000)],
 )
+@pytest.mark.shared
 def test_real_subsets(folder, classes, train, test):
-    dataset = load(shared(f"data/{folder}"))
+    dataset = load(SHARED / f"data/{folder}")
     assert dataset.train.images.array.shape == (train, 32, 32, 3)
     assert np.bincount(dataset.train.labels).tolist() == [train // classes] * classes
     assert np.bincount(dataset.test.labels).tolist() == [test // classes] * classes
 
 
+@pytest.mark.shared
 def test_real_statistics_are_the_published_ones():
-    mean, std = load(shared("data/cifar-10-batches-bin")).statistics()
+    mean, std = load(SHARED / "data/cifar-10-batches-bin").statistics()
     np.testing.assert_allclose(mean, (0.4914, 0.4822, 0.4465), atol=0.004)
     np.testing.assert_allclose(std, (0.2470, 0.2435, 0.2616), atol=0.004)
 

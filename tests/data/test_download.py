@@ -10,8 +10,7 @@ import pooch
 import pytest
 
 from mvmoco_jax import UserError
-from mvmoco_jax.data import cifar
-from mvmoco_jax.data.sources import load_dataset
+from mvmoco_jax.data.sources import cifar, load_dataset
 from tests.support import pack, write_cifar
 
 ARCHIVE = "cifar-100-binary.tar.gz"

@@ -10,15 +10,14 @@ from PIL import Image
 from scipy.io import savemat
 
 from mvmoco_jax import UserError
-from mvmoco_jax.data import survey
-from mvmoco_jax.data.dataset import Reading
-from mvmoco_jax.data.sources import load_dataset
-from mvmoco_jax.files import cache_folder
+from mvmoco_jax.cache import cache_folder
+from mvmoco_jax.data.dataset import ReadOptions
+from mvmoco_jax.data.sources import image_index, load_dataset
 from tests.support import write_pictures
 
 
 def load(root, **reading):
-    return load_dataset(str(root), "", Reading(**reading))
+    return load_dataset(str(root), "", ReadOptions(**reading))
 
 
 def names(split):
@@ -129,7 +128,7 @@ def test_a_change_is_noticed_whatever_its_size_and_date(tmp_path):
 
     # In a run that is under way, a neighbour stands in.
     pictures = before.train.images
-    assert pictures[6] == pictures[0]
+    np.testing.assert_array_equal(pictures[6], pictures[0])
     assert pictures.failed == {"x.bmp": "it changed during the run"}
 
 
@@ -141,8 +140,10 @@ def test_large_pictures_are_decoded_once_and_lost_copies_are_made_again(tmp_path
     expected = Image.linear_gradient("L").rotate(-90).resize((64, 128)).convert("RGB")
     np.testing.assert_allclose(np.int32(first), np.int32(expected), atol=4)
 
-    opened, read_file = [], survey.read_file
-    monkeypatch.setattr(survey, "read_file", lambda path: opened.append(path) or read_file(path))
+    opened, read_file = [], image_index.read_file
+    monkeypatch.setattr(
+        image_index, "read_file", lambda path: opened.append(path) or read_file(path)
+    )
     pictures = load(tmp_path, stored_size=64).train.images
     assert pictures[0].tobytes() == first.tobytes()
     assert tmp_path / "photo.jpg" not in opened
@@ -155,5 +156,5 @@ def test_deep_images_share_one_range(tmp_path):
         tifffile.imwrite(tmp_path / f"{name}.tif", np.full((8, 8), value, np.uint16))
     dataset = load(tmp_path)
     assert dataset.value_range == (0, 4095)
-    assert [dataset.train.images[i].getpixel((0, 0))[0] for i in (0, 1)] == [249, 25]
-    assert load(tmp_path, value_range=(0, 800)).train.images[1].getpixel((0, 0))[0] == 128
+    assert [dataset.train.images[i][0, 0, 0] for i in (0, 1)] == [249, 25]
+    assert load(tmp_path, value_range=(0, 800)).train.images[1][0, 0, 0] == 128

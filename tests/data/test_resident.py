@@ -1,12 +1,12 @@
 import numpy as np
 
-from mvmoco_jax.data.dataset import Pictures
-from mvmoco_jax.data.resident import ResidentLoader
-from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.data.loaders.resident import ResidentLoader
+from mvmoco_jax.distributed.mesh import Devices
 
 
 def loader(seed):
-    pictures = Pictures.of(np.zeros((43, 2, 2, 3), np.uint8), "train")
+    pictures = Images.of(np.zeros((43, 2, 2, 3), np.uint8), "train")
     return ResidentLoader(pictures, 8, seed, 1, Devices().replicated)
 
 
@@ -18,3 +18,7 @@ def test_order_depends_only_on_the_seed_and_the_epoch():
     assert loader(seed=1).feed(7).batches.tolist() != orders[7]
     assert all(len(np.unique(order)) == 40 for order in orders)
     assert len(np.unique(orders)) == 43  # no image is always among those left out
+
+
+def test_a_feed_ends_with_its_epoch():
+    assert [loader(seed=0).steps_in_feed(step) for step in (0, 3, 4, 5)] == [5, 2, 1, 5]

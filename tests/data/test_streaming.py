@@ -4,15 +4,14 @@ from itertools import count
 
 import jax
 import numpy as np
-from PIL import Image
 from scipy.stats import ks_2samp
 
 from mvmoco_jax.augment.recipes import InputFormat, Recipe, Source, View, draw_view
-from mvmoco_jax.data import streaming
-from mvmoco_jax.data.dataset import Pictures
-from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.data.loaders import streaming
+from mvmoco_jax.distributed.mesh import Devices
 
-PICTURES = Pictures.of(np.random.default_rng(0).integers(0, 256, (11, 9, 9, 3), np.uint8), "train")
+PICTURES = Images.of(np.random.default_rng(0).integers(0, 256, (11, 9, 9, 3), np.uint8), "train")
 VIEWS = [View(Recipe(), (4, 4)), View(Recipe(), (4, 4), number=2)]
 
 
@@ -46,10 +45,13 @@ def test_host_and_device_crop_alike_and_no_padding_leaks_in():
     image = np.uint8(np.stack([8 * rows, 5 * columns, np.full((30, 50), 200)], axis=-1))
     recipe, random = Recipe(flip=0, jitter=0, grey=0), np.random.default_rng(0)
     view = View(recipe, (6, 8), number=2000)
-    host = streaming.crop_view(Image.fromarray(image), view, random)
+    host = streaming.crop_view(image, view, random)
 
     padded = np.broadcast_to(np.pad(image, [(0, 20), (0, 3), (0, 0)]), (2000, 50, 53, 3))
-    source, inputs = Source(padded, np.tile([30, 50], (2000, 1))), InputFormat(8, (0,), (1 / 255,))
+    source, inputs = (
+        Source(padded, np.tile([30, 50], (2000, 1))),
+        InputFormat(8, (0,) * 3, (1 / 255,) * 3),
+    )
     device = jax.jit(draw_view, static_argnums=(2, 3))(jax.random.key(0), source, view, inputs)
     np.testing.assert_allclose(device[..., 2], 200, atol=0.01)
     for corner in [(0, 0, 0), (0, 0, 1), (-1, -1, 0), (-1, -1, 1)]:

@@ -6,11 +6,12 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from PIL import Image
 from tensorflow_datasets.core.utils import gcs_utils
 
 from mvmoco_jax import UserError
-from mvmoco_jax.data.digits import load_digits
 from mvmoco_jax.data.sources import absolute, load_dataset
+from mvmoco_jax.data.sources.digits import load_digits
 
 gcs_utils._is_gcs_disabled = True
 DIGITS = load_digits()
@@ -33,7 +34,7 @@ class RealDigits(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, split):
         for i in range(100):
-            yield i, {"image": split.images[i], "label": split.labels[i]}
+            yield i, {"image": Image.fromarray(split.images[i]), "label": split.labels[i]}
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +79,13 @@ def test_the_command_that_mends_it_is_printed(prepared, tmp_path):
         load(f"data_dir={tmp_path}/old")
     convert = f"convert_format --dataset_version_dir={info.parent} --out_file_format=array_record"
     assert str(refusal.value).endswith(convert)
+
+
+def test_labels_that_a_crash_left_empty_in_the_cache_are_read_again(
+    prepared, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    before, kept = load(f"data_dir={prepared}"), list(tmp_path.rglob("*.npy"))
+    for file in kept:
+        file.write_bytes(b"")
+    assert (len(kept), load(f"data_dir={prepared}").fingerprint) == (2, before.fingerprint)

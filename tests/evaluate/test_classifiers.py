@@ -8,9 +8,10 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
-from mvmoco_jax.evaluate import knn
+from mvmoco_jax import terminal
+from mvmoco_jax.evaluate import knn, linear
 from mvmoco_jax.evaluate.knn import knn_predict
-from mvmoco_jax.evaluate.linear import fit_logistic, linear_predict
+from mvmoco_jax.evaluate.linear import Blocks, fit_logistic, linear_predict
 
 FEATURES, LABELS = make_classification(1500, 30, n_informative=12, n_classes=4, random_state=0)
 FEATURES = FEATURES.astype(np.float32)
@@ -25,11 +26,15 @@ def test_knn(asked, used):
     np.testing.assert_array_equal(ours, expected)
 
 
-def test_logistic_regression_finds_the_same_weights():
+@pytest.mark.parametrize("most_logits", [2**22, 4 * 220])
+def test_logistic_regression_finds_the_same_weights(monkeypatch, most_logits):
+    monkeypatch.setattr(linear, "_MAX_LOGITS", most_logits)
     theirs = LogisticRegression(C=1 / (0.01 * 900), tol=1e-8, max_iter=1000)
     theirs.fit(FEATURES[TRAIN].astype(float), LABELS[TRAIN])
     start = np.zeros((30, 4), np.float32), np.zeros(4, np.float32)
-    weights, _ = fit_logistic(start, FEATURES, LABELS, np.arange(1500) < 900, 0.01)
+    weights, _ = fit_logistic(
+        start, Blocks.of(FEATURES, LABELS, 4).only(np.arange(1500) < 900), 0.01
+    )
     np.testing.assert_allclose(weights, theirs.coef_.T, atol=5e-3)
 
 
@@ -48,3 +53,18 @@ def test_knn_against_half_a_million_never_holds_all_similarities():
     labels = jax.ShapeDtypeStruct((500_000,), np.int32)
     compiled = knn._predict.lower(train, labels, test, classes=1000, neighbours=200).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 4e9  # the whole matrix has 100e9
+
+
+def test_the_probes_memory_does_not_grow_with_images_times_classes():
+    model = np.zeros((8, 5000), np.float32), np.zeros(5000, np.float32)
+    blocks = Blocks.of(np.zeros((100_000, 8), np.float32), np.zeros(100_000, np.int32), 5000)
+    compiled = linear._iterate.lower(model, linear._start(model), blocks, 0.1).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 2e8  # all the logits have 2e9
+
+
+def test_a_long_probe_says_how_far_it_is(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "SECONDS_BETWEEN_LINES", 0)
+    linear_predict(FEATURES[TRAIN], LABELS[TRAIN], FEATURES[TEST], 4)
+    shares = [int(line.split()[-1][:-1]) for line in capsys.readouterr().out.splitlines()]
+    assert shares == sorted(shares)
+    assert shares[0] < 5 < 85 < shares[-1] <= 100

@@ -2,11 +2,11 @@ import jax
 import numpy as np
 import pytest
 
+from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
-from mvmoco_jax.prepare import prepare
-from mvmoco_jax.runtime.devices import Devices
-from mvmoco_jax.runtime.trainer import Trainer
-from tests.support import TINY, configured
+from mvmoco_jax.training.prepare import prepare
+from mvmoco_jax.training.pretrain import Pretrainer
+from tests.support import TINY, fields_of
 
 
 @pytest.mark.parametrize("rank", [0, 1, 7])
@@ -18,16 +18,16 @@ def test_effective_rank_counts_equal_directions(rank):
 
 
 def test_a_dead_head_is_a_collapse_whatever_the_features_rank():
-    record, digits, _ = prepare(configured("quickstart", TINY))
-    trainer = Trainer(record.config, record.inputs, record.data.images, Devices())
-    state = trainer.initial_state()
-    assert not has_collapsed(output_spread(trainer, state, digits.train), 20, 20)
+    record, digits, _ = prepare(fields_of("quickstart", TINY))
+    trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
+    state = trainer.initial()[0]
+    assert not has_collapsed(output_spread(trainer, state.variables({}), digits.train), 20, 20)
     for head in ("projector", "predictor"):
         dead = state.params | {head: jax.tree.map(lambda x: x * 1e-6, state.params[head])}
         dead[head]["fc1"]["bias"] = state.params[head]["fc1"]["bias"]
         if head == "projector":
             dead[head]["bn1"]["bias"] += 1
-        spread = output_spread(trainer, state._replace(params=dead), digits.train)
+        spread = output_spread(trainer, state.variables({}, dead), digits.train)
         assert has_collapsed(spread, 20, 20)
 
 

@@ -12,17 +12,26 @@ import pytest
 from sklearn.metrics import top_k_accuracy_score
 
 from mvmoco_jax import evaluate_workdir
-from mvmoco_jax.cli import main
-from mvmoco_jax.core import supervised
-from mvmoco_jax.data.dataset import Pictures, Split
+from mvmoco_jax.cli.commands import main
+from mvmoco_jax.data.dataset import Images, Split
 from mvmoco_jax.evaluate.protocols import PROTOCOLS
 from mvmoco_jax.evaluate.supervised import balanced, top_k
+from mvmoco_jax.method import supervised
 from mvmoco_jax.models.resnet import RESNETS
-from mvmoco_jax.runtime.monitor import Monitor
-from tests.models.test_resnet import torchvision_resnet, variables_of, with_trained_looking_norms
-from tests.support import assert_same_tree, from_torch_extra, losses, results, snapshot
-
-torch = from_torch_extra("torch")
+from mvmoco_jax.monitoring.monitor import Monitor
+from mvmoco_jax.optim.schedules import RunLength
+from tests.support import (
+    assert_same_tree,
+    losses,
+    results,
+    snapshot,
+)
+from tests.support.pytorch import (
+    torch,
+    torchvision_resnet,
+    variables_of,
+    with_trained_looking_norms,
+)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +47,7 @@ torch = from_torch_extra("torch")
 )
 def test_they_have_the_papers_rates(name, batch, rates, backbone):
     protocol = PROTOCOLS[name]
-    classifier = protocol.classifier(RESNETS["resnet10"](), 3, steps_per_epoch=7)
+    classifier = protocol.classifier(RESNETS["resnet10"](), 3, RunLength(protocol.epochs, 7))
     assert (protocol.batch_size, protocol.epochs) == (batch, max(rates) + 1)
     assert {e: classifier.rate(7 * e + 6) for e in rates} == pytest.approx(
         rates, abs=1e-6, rel=1e-5
@@ -55,11 +64,14 @@ def small_resnet():
     return with_trained_looking_norms(model)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("name", ["linear_moco", "linear_fast_moco", "finetune_10"])
 def test_their_steps_are_pytorchs(name):
     protocol, body, head = PROTOCOLS[name], small_resnet(), torch.nn.Linear(16, 3)
-    classifier = protocol.classifier(RESNETS["resnet10"](width=2, groups=4), 3, steps_per_epoch=9)
-    state = jax.jit(partial(supervised.initial_state, classifier))(
+    classifier = protocol.classifier(
+        RESNETS["resnet10"](width=2, groups=4), 3, RunLength(protocol.epochs, 9)
+    )
+    state, frozen = jax.jit(partial(supervised.initial_state, classifier))(
         jax.random.key(0), variables_of(body)
     )
     head.weight.data = torch.tensor(np.array(state.params["head"]["kernel"].T))
@@ -79,9 +91,9 @@ def test_their_steps_are_pytorchs(name):
         for weights in head.parameters() if protocol.lars else ():
             momentum, norm = optimizer.state[weights]["momentum_buffer"], weights.data.norm()
             weights.data -= 0.8 * momentum * (0.001 * norm / momentum.norm() if norm else 1)
-        state, metrics = step(state, images.permute(0, 2, 3, 1).numpy(), labels.numpy())
+        state, metrics = step(state, frozen, images.permute(0, 2, 3, 1).numpy(), labels.numpy())
         assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-3)
-    assert_same_tree(state.backbone, variables_of(body), 1e-3)
+    assert_same_tree(state.backbone(frozen), variables_of(body), 1e-3)
     theirs = {"kernel": head.weight.data.numpy().T, "bias": head.bias.data.numpy()}
     assert_same_tree(state.params["head"], theirs, 1e-5 if protocol.lars else 1e-3)
 
@@ -91,7 +103,7 @@ def test_their_steps_are_pytorchs(name):
 )
 def test_a_share_of_the_labels_is_balanced_and_always_the_same(share, counts):
     labels = np.repeat([0, 1, 2], [700, 290, 10])
-    split = Split(Pictures.of(np.zeros((1000, 1, 1, 3), np.uint8), "train"), labels)
+    split = Split(Images.of(np.zeros((1000, 1, 1, 3), np.uint8), "train"), labels)
     chosen = balanced(split, share)
     assert np.bincount(chosen.labels).tolist() == counts
     np.testing.assert_array_equal(labels[chosen.images.ids], chosen.labels)
@@ -102,7 +114,7 @@ def test_a_share_of_the_labels_is_balanced_and_always_the_same(share, counts):
 def test_top_k_is_scikit_learns(k):
     random = np.random.default_rng(0)
     scores, labels = random.random((200, 12)), random.integers(0, 12, 200)
-    assert top_k(scores, labels, k) == pytest.approx(
+    assert top_k(np.argsort(-scores), labels, k) == pytest.approx(
         100 * top_k_accuracy_score(labels, scores, k=k)
     )
 
@@ -138,6 +150,7 @@ def test_a_probe_learns_resumes_exactly_and_leaves_the_run_alone(workdir, monkey
 def test_mistakes_are_named(workdir, refusal, tmp_path):
     assert "no epochs or batches" in refusal("eval", workdir, "--epochs=3")
     assert "at least 1" in refusal("eval", workdir, "--protocol=finetune_1", "--batch-size=0")
+    assert "at most" in refusal("eval", workdir, "--protocol=finetune_1", f"--epochs={10**20}")
     np.save(tmp_path / "bare.npy", np.zeros((20, 16, 16, 3), np.uint8))
     unlabelled = f"--data={tmp_path / 'bare.npy'}"
     assert "needs labels" in refusal("eval", workdir, "--protocol=finetune_1", unlabelled)

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
@@ -7,7 +5,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from mvmoco_jax import UserError, evaluate_workdir, load_encoder
 from mvmoco_jax.data.sources import load_dataset
 from mvmoco_jax.evaluate.collapse import effective_rank
-from tests.support import results, write_cifar
+from tests.support import point_at, results, write_cifar
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (130, 16, 16, 3), np.uint8)
 
@@ -15,12 +13,6 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (130, 16, 16, 3), np.uint8)
 @pytest.fixture(scope="module")
 def encoder(finished):
     return load_encoder(finished[0])
-
-
-def point_at(workdir, data):
-    stored = json.loads((workdir / "config.json").read_text())
-    stored["config"]["data"]["path"] = str(data)
-    (workdir / "config.json").write_text(json.dumps(stored))
 
 
 def test_the_encoder_is_the_one_that_was_scored(encoder, finished, tmp_path):

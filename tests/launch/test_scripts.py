@@ -9,10 +9,16 @@ import sys
 
 import pytest
 
-from mvmoco_jax.runtime.checkpoints import saved_steps
-from mvmoco_jax.runtime.workdir import Workdir
+from mvmoco_jax.workdir.workdir import Workdir
 from tests.launch import stand_ins
-from tests.support import ROOT, finish, launch, losses, wait_for, write_program
+from tests.support import (
+    ROOT,
+    finish,
+    launch,
+    losses,
+    wait_for,
+    write_program,
+)
 
 AWKWARD = [
     "train",
@@ -131,7 +137,7 @@ def test_a_preempted_pod_is_made_again_and_its_run_loses_nothing(
     workdir = Workdir(f"{bucket}/a run")
     arguments = ["--queued", "--spot", "--", "train", *tiny, f"--workdir={workdir}"]
     supervisor = launch("supervise.sh", *POD, "--poll=2", *arguments)
-    wait_for(lambda: saved_steps(workdir), supervisor, pause=0.05)
+    wait_for(lambda: workdir.saved_steps(), supervisor, pause=0.05)
     stand_ins.preempt(tmp_path / "pods/pod")
     assert not workdir.results()
     output = finish(supervisor)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from mvmoco_jax.models.cpu_convolution import convolve
-from mvmoco_jax.runtime.devices import Devices
+from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.models.layers.cpu_convolution import convolve
 
 
 def stock(x, kernel, stride):

@@ -6,11 +6,13 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from mvmoco_jax.config.build import build_network, build_optimizer
-from mvmoco_jax.config.defaults import BN_PREDICTOR, BN_PROJECTOR
+from mvmoco_jax.config.presets import BN_PREDICTOR, BN_PROJECTOR
+from mvmoco_jax.models.families import BACKBONES
 from mvmoco_jax.models.heads import Head, parse_head
-from mvmoco_jax.models.network import BACKBONES, cancelled_offsets
+from mvmoco_jax.models.network import cancelled_offsets
 from mvmoco_jax.models.vit import ViT
-from tests.support import configured
+from mvmoco_jax.optim.schedules import RunLength
+from tests.support import resolved
 
 
 def test_a_head_has_the_layers_that_its_text_names():
@@ -45,8 +47,8 @@ def test_muon_moves_only_the_weights_that_have_a_gradient(monkeypatch, projector
     monkeypatch.setitem(BACKBONES, "vit_small", partial(ViT, depth=1))
     fields = {"model.projector": projector, "model.predictor": predictor, "model.width": 4}
     fields |= {"model.backbone": "vit_small", "optimizer.name": "muon", "optimizer.weight_decay": 0}
-    config = configured("small:mvmoco_plain", fields)
-    network, optimizer = build_network(config, "float32"), build_optimizer(config, 1)
+    config = resolved("small:mvmoco_plain", fields)
+    network, optimizer = build_network(config, "float32"), build_optimizer(config, RunLength(20, 1))
 
     @jax.jit
     def first_step(key):
@@ -61,4 +63,4 @@ def test_muon_moves_only_the_weights_that_have_a_gradient(monkeypatch, projector
     largest = max(abs(grad).max() for path, grad in grads.items() if path[0] != "backbone")
     idle = {path for path, grad in grads.items() if abs(grad).max() < 1e-5 * largest}
     assert (cancelled_offsets(network), len(idle)) == (idle, count)
-    assert {p for p, step in updates.items() if not step.any() and "patch_embed" not in p} == idle
+    assert {p for p, step in updates.items() if not step.any()} == idle

@@ -8,45 +8,17 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from mvmoco_jax.models.resnet import RESNETS
-from tests.support import assert_same_tree, from_torch, from_torch_extra
-
-torch = from_torch_extra("torch")
-models = from_torch_extra("torchvision.models")
-
-
-def torchvision_resnet(name, stem, **options):
-    torch.manual_seed(0)
-    if name == "resnet10":
-        model = models.ResNet(models.resnet.BasicBlock, [1, 1, 1, 1], **options)
-    else:
-        model = models.get_model(name, **options)
-    model.fc = torch.nn.Identity()
-    if stem == "cifar":
-        model.conv1 = torch.nn.Conv2d(3, 64, 3, padding=1, bias=False)
-        model.maxpool = torch.nn.Identity()
-    return model
+from tests.support import assert_same_tree
+from tests.support.pytorch import (
+    assert_same_features,
+    torch,
+    torchvision_resnet,
+    variables_of,
+    with_trained_looking_norms,
+)
 
 
-def with_trained_looking_norms(model):
-    for name, module in model.named_modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            # Small last scales keep a hundred layers from amplifying rounding.
-            module.weight.data.uniform_(*((0.1, 0.3) if name.endswith("bn3") else (0.5, 1.2)))
-            module.bias.data.normal_(0, 0.1)
-            module.running_mean.normal_(0, 0.1)
-            module.running_var.uniform_(0.5, 1.5)
-    return model
-
-
-def variables_of(model):
-    return from_torch({name: value.clone() for name, value in model.state_dict().items()})
-
-
-def assert_same_features(ours, theirs):
-    theirs = theirs.detach().numpy()
-    np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max(), strict=True)
-
-
+@pytest.mark.torch
 @pytest.mark.parametrize(("stem", "shape"), [("cifar", (12, 10)), ("imagenet", (48, 37))])
 @pytest.mark.parametrize("name", RESNETS)
 def test_same_function_as_torchvision(name, stem, shape):
@@ -59,6 +31,7 @@ def test_same_function_as_torchvision(name, stem, shape):
     assert features.shape[1] == ours.features
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_training_mode_and_running_statistics(name):
     theirs = with_trained_looking_norms(torchvision_resnet(name, "imagenet"))
@@ -81,6 +54,7 @@ def test_the_stages_can_be_run_apart():
     np.testing.assert_allclose(apart, whole, atol=1e-5)
 
 
+@pytest.mark.torch
 def test_starts_from_the_same_distribution():
     theirs = variables_of(torchvision_resnet("resnet10", "imagenet", zero_init_residual=True))
     model = RESNETS["resnet10"](zero_last_scale=True)

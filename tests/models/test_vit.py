@@ -5,41 +5,39 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from mvmoco_jax import UserError, load_encoder, train
-from mvmoco_jax.cli import main
+from mvmoco_jax.cli.commands import main
 from mvmoco_jax.config.build import build_backbone
-from mvmoco_jax.core.patches import divide
 from mvmoco_jax.evaluate.stored import StoredRun
-from mvmoco_jax.models.network import BACKBONES
+from mvmoco_jax.interop.weights import Weights
+from mvmoco_jax.method.patches import divide
+from mvmoco_jax.models.families import BACKBONES, recognise
 from mvmoco_jax.models.vit import VITS, position_table, positions
-from mvmoco_jax.models.weights import Weights
-from mvmoco_jax.prepare import prepare
-from tests.export.test_formats import IMAGES, assert_same_features, features
-from tests.support import configured, from_torch_extra, write_cifar
+from mvmoco_jax.training.prepare import prepare
+from mvmoco_jax.workdir.workdir import Workdir
+from tests.support import configured, fields_of, write_cifar
+from tests.support.pytorch import IMAGES, assert_same_features, exported_features, timm, torch
 
-torch = from_torch_extra("torch")
-timm = from_torch_extra("timm")
-safetensors = from_torch_extra("safetensors.numpy")
+NORMALISATION = (0,) * 3, (1,) * 3
 
 
-def shapes(vit, side):
-    return jax.eval_shape(
-        partial(vit.init, train=True), jax.random.key(0), np.zeros((1, side, side, 3))
-    )
-
-
+@pytest.mark.torch
 @pytest.mark.parametrize("name", VITS)
 def test_it_has_the_tensors_of_timms(name):
     with torch.device("meta"):
         theirs = timm.create_model(f"{name}_patch16_224", num_heads=12, num_classes=0).state_dict()
     del theirs["pos_embed"]
-    weights = Weights({n: np.broadcast_to(np.int8(0), x.shape) for n, x in theirs.items()}, (), ())
-    weights.variables(like=shapes(VITS[name](), 224))  # which raises at any difference
-    assert [*weights.architecture().values()] == [name, 64, "imagenet"]
+    weights = Weights(
+        {n: np.broadcast_to(np.int8(0), x.shape) for n, x in theirs.items()}, *NORMALISATION
+    )
+    weights.variables(VITS[name]())  # which raises at any difference
+    assert recognise(weights.tensors) == (name, 64, "imagenet")
 
 
+@pytest.mark.torch
 def test_a_patch_is_timms_function_of_its_own_tokens_in_their_own_places():
     torch.manual_seed(0)
     theirs = timm.models.VisionTransformer(
@@ -51,7 +49,7 @@ def test_a_patch_is_timms_function_of_its_own_tokens_in_their_own_places():
     tensors = {n: x.numpy() for n, x in theirs.state_dict().items() if n != "pos_embed"}
     ours = VITS["vit_small"](width=4, stem="cifar", image_size=16, depth=2, remat=True)
     variables, images = (
-        Weights(tensors, (), ()).variables(shapes(ours, 16)),
+        Weights(tensors, *NORMALISATION).variables(ours),
         torch.randn(2, 3, 16, 16),
     )
 
@@ -85,6 +83,7 @@ def test_it_starts_as_moco_v3s_does():
     assert 0 < np.abs(start["cls_token"]).max() < 1e-5
 
 
+@pytest.mark.torch
 def test_a_run_with_patches_is_exported_and_started_from(tmp_path, monkeypatch, capsys, refusal):
     monkeypatch.setitem(BACKBONES, "vit_small", partial(VITS["vit_small"], depth=1))
     data = {
@@ -103,28 +102,33 @@ def test_a_run_with_patches_is_exported_and_started_from(tmp_path, monkeypatch, 
     rest |= {"optimizer.learning_rate": 0.1, "method.symmetric": False}
     config = configured("papers/moco_v3_vit_small:fast_moco", data | network | rest)
     train(config, workdir := tmp_path / "run")
-    run = StoredRun(workdir)
-    before, after = (s.params["backbone"] for s in (run.trainer.initial_state(), run.state))
+    run = StoredRun(Workdir(workdir))
+    before, after = (
+        s.backbone(frozen)["params"] for s, frozen, *_ in (run.trainer.initial(), run.trained)
+    )
     for layer in before:
         same = jax.tree.all(jax.tree.map(np.array_equal, before[layer], after[layer]))
-        assert same == (layer == "patch_embed") == (layer in build_backbone(config).frozen)
+        assert same == (layer == "patch_embed") == (layer in run.trained.frozen["backbone"])
 
     capsys.readouterr()
     assert main(["export", str(workdir), "--format=timm", f"--out={tmp_path / 'file'}"]) == 0
     lines = capsys.readouterr().out.partition("\n\n")[2]
-    assert_same_features(features("timm", lines), load_encoder(workdir)(IMAGES))
+    assert_same_features(exported_features("timm", lines), load_encoder(workdir)(IMAGES))
     assert "--format timm" in refusal("export", workdir, "--format=onnx", "--out", tmp_path / "no")
 
-    onward = configured("folder", data | {"model.weights": tmp_path / "file"})
+    onward = fields_of("folder", data | {"model.weights": tmp_path / "file"})
     record, _, start = prepare(onward)
-    assert [record.config.model[n] for n in ("backbone", "width", "stem")] == [
+    assert [getattr(record.settings.model, n) for n in ("backbone", "width", "stem")] == [
         "vit_small",
         2,
         "cifar",
     ]
-    restarted = run.trainer.initial_state(start).params["backbone"]
+    state, frozen = run.trainer.initial(start.variables(build_backbone(record.settings)))
+    restarted = state.backbone(frozen)["params"]
     assert jax.tree.all(jax.tree.map(np.array_equal, restarted, after))
-    tensors = safetensors.load_file(tmp_path / "file")
-    safetensors.save_file(tensors | {"pos_embed": tensors["pos_embed"] + 0.1}, tmp_path / "file")
+    tensors = safetensors.numpy.load_file(tmp_path / "file")
+    safetensors.numpy.save_file(
+        tensors | {"pos_embed": tensors["pos_embed"] + 0.1}, tmp_path / "file"
+    )
     with pytest.raises(UserError, match=r"unexpected \(pos_embed"):
         prepare(onward)

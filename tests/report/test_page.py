@@ -1,7 +1,7 @@
 import shutil
 from html.parser import HTMLParser
 
-from mvmoco_jax.cli import main
+from mvmoco_jax.cli.commands import main
 from tests.support import results
 
 

@@ -5,13 +5,14 @@ from itertools import combinations
 import pytest
 
 from mvmoco_jax import UserError
-from mvmoco_jax.config.fields import training_differences
+from mvmoco_jax.config.automatic import resolve
+from mvmoco_jax.config.fields import check_limits, to_config, training_differences
 from mvmoco_jax.config.files import SHIPPED
 from mvmoco_jax.config.validation import validate
 from mvmoco_jax.sweep.plan import Sweep, load_sweep
 
 CELLS = {
-    "presets": 8,
+    "presets": 9,
     "multiview_cifar10": 5,
     "multiview_cifar100": 5,
     "depth": 6,
@@ -32,13 +33,14 @@ def test_shipped_sweeps_have_different_valid_cells_at_both_scales(name):
     for cells in (sweep.cells({}), sweep.on("small").cells({})):
         assert len(cells) == CELLS[name]
         for i, (_, config) in enumerate(cells):
-            validate(config, devices=8)
+            check_limits(config)
+            validate(resolve(config, 50_000), devices=8)
             assert all(training_differences(config, other) for _, other in cells[:i])
 
 
 def test_another_config_keeps_the_method_and_takes_the_quick_protocol():
     sweep = load_sweep("multiview_cifar100").on("small")
-    config = sweep.cells({"epochs": 2})[1].config
+    config = to_config(sweep.cells({"epochs": 2})[1].fields)
     assert (config.preset, config.method.topology, config.method.targets) == (
         "multiview_star",
         "star",
@@ -46,19 +48,19 @@ def test_another_config_keeps_the_method_and_takes_the_quick_protocol():
     )
     assert (config.model.width, config.data.name, config.epochs) == (16, "cifar100", 2)
     assert (sweep.protocol, sweep.seeds) == ("quick", 5)
-    assert load_sweep("targets").on("small:mvmoco").cells({})[0].config.method.grid == 2
+    assert load_sweep("targets").on("small:mvmoco").cells({})[0].fields["method.grid"] == 2
 
 
 def test_a_value_may_follow_the_config():
     sweep = load_sweep("grid_by_subset").with_axis("patches", ["2 of 4", "2 of 9"])
     for overrides, sizes in (({}, [224, 225]), ({"data.image_size": 32}, [32, 33])):
-        assert [cell.config.data.image_size for cell in sweep.cells(overrides)] == sizes
+        assert [cell.fields["data.image_size"] for cell in sweep.cells(overrides)] == sizes
 
 
 def test_axes_from_a_command_line_multiply():
     sweep = Sweep("small").with_axis("preset", ["moco_v2", "fast_moco"])
     cells = sweep.with_axis("augment.crop_area", ["(0.1,1)", "[0.3, 1]"]).cells({})
-    found = [(c.config.method.grid, c.config.augment.crop_area[0]) for c in cells]
+    found = [(c.fields["method.grid"], c.fields["augment.crop_area"][0]) for c in cells]
     assert found == [(1, 0.1), (1, 0.3), (2, 0.1), (2, 0.3)]
 
 
@@ -70,6 +72,7 @@ def test_axes_from_a_command_line_multiply():
         ("SWEEP = Sweep('small', {'epochs': 3})", "list of values"),
         ("SWEEP = Sweep('small', {'epochs': []})", "not 0 cells"),
         ("SWEEP = Sweep('small', {'epochs': range(200), 'batch_size': range(200)})", "10,000 runs"),
+        ("SWEEP = Sweep('small', {'epochs': range(10**12)})", "10,000 runs"),
         ("SWEEP = Sweep('small', protocol='slow')", "protocol must be one of"),
     ],
 )
@@ -104,7 +107,7 @@ def test_a_mistake_on_the_command_line_is_named_before_any_run(
 @pytest.mark.parametrize("baseline", ["moco_v2", "fast_moco"])
 def test_the_search_tries_every_pair_of_values_on_held_out_images(baseline):
     cells = load_sweep("baselines").with_axis("baseline", [baseline]).cells({"epochs": 8})
-    configs = [cell.config for cell in cells]
+    configs = [to_config(cell.fields) for cell in cells]
     trials = [(c.augment.crop_area, c.optimizer.learning_rate, c.method.momentum) for c in configs]
     for i, j in combinations(range(3), 2):
         assert len({(trial[i], trial[j]) for trial in trials}) == 9

@@ -8,12 +8,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mvmoco_jax.cli import main
+from mvmoco_jax.cli.commands import main
+from mvmoco_jax.data.sources import load_dataset
 from mvmoco_jax.evaluate.scores import Evaluator
 from mvmoco_jax.sweep import run
 from mvmoco_jax.sweep.plot import plot
 from mvmoco_jax.sweep.table import Outcome, Table
-from tests.support import losses, metrics, results, snapshot
+from tests.support import (
+    losses,
+    metrics,
+    results,
+    snapshot,
+    write_pictures,
+)
 
 
 def rows(text):
@@ -30,6 +37,7 @@ def test_it_passes_failures_resumes_and_skips(tiny, finished, tmp_path, capsys, 
     first, second = (
         tmp_path / r["workdir"] for r in rows((tmp_path / "grid-runs.csv").read_text())
     )
+    first = first.with_name("mvmoco_plain-0ther000-seed0")  # as another release might name it
     shutil.copytree(finished[0], first)  # cut off after step 8, at which it was scored
     for step in ("10", "12"):
         shutil.rmtree(first / "checkpoints" / step)
@@ -62,6 +70,41 @@ def test_it_passes_failures_resumes_and_skips(tiny, finished, tmp_path, capsys, 
         assert sweep(flag, grids=["2"]) == 1
         notes = [row["note"] for row in rows((tmp_path / "grid-runs.csv").read_text())]
         assert [cause in note for note in notes] == [True, True]
+
+
+def test_its_plot_is_no_part_of_the_data_that_it_lies_in(tmp_path):
+    data = write_pictures(tmp_path, ["a", "b"])
+    command = ["sweep", "--config=folder", f"--config.data.path={data}", "--collect"]
+    before = load_dataset(str(data), "").fingerprint
+    for workdir in (data, data / "a", data / "runs/sweep"):
+        assert main([*command, f"--workdir={workdir}"]) == 0
+        assert (workdir / "grid.png").exists()
+    assert load_dataset(str(data), "").fingerprint == before
+
+
+def test_a_users_file_of_a_tables_name_is_kept(tmp_path, refusal):
+    (tmp_path / "grid.png").write_text("theirs")
+    assert "would overwrite" in refusal("sweep", "--config=quickstart", f"--workdir={tmp_path}")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_seeds_on_different_data_are_not_averaged(tmp_path, monkeypatch, refusal):
+    def train(prepared, workdir):
+        with workdir.claim(prepared.record):
+            workdir.write_results(scored(0, 40.0).results)
+        next(data.glob("a/*.png")).unlink()
+
+    data = write_pictures(tmp_path / "data", ["a", "b"])
+    monkeypatch.setattr(run, "run", train)
+    options = [f"--config.data.path={data}", "--seeds=2", f"--workdir={tmp_path}"]
+    assert "data has changed" in refusal("sweep", "--config=folder", *options)
+    assert rows((tmp_path / "grid.csv").read_text())[0]["seeds"] == "1"
+
+
+def test_a_seed_without_a_score_is_not_counted():
+    table = Table([], "quick", {(): [scored(0, 40.0), scored(1, None)]})
+    assert rows(table.summary_csv())[0]["seeds"] == "1"
+    assert "| 10.0 / 20.0 | 1 |" in table.markdown()
 
 
 def scored(seed, knn, collapsed=False):

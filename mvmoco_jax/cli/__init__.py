@@ -1,0 +1,27 @@
+"""The `mvmoco` command."""
+
+import os
+import sys
+import traceback
+from typing import NoReturn
+
+from mvmoco_jax.cli import process
+from mvmoco_jax.cli.interrupts import CtrlC
+
+
+def console_script(*first_words: str) -> NoReturn:
+    """Runs this process's command line. Unlike the library, it owns the process."""
+    process.open_standard_streams()
+    ctrl_c = CtrlC()
+    from mvmoco_jax.cli.commands import main  # takes seconds, in which Ctrl-C must work
+
+    process.quieten_libraries()
+    process.keep_compiled_programs()
+    try:
+        with ctrl_c.raising():
+            status = main([*first_words, *sys.argv[1:]])
+    except Exception:
+        traceback.print_exc()
+        status = os.EX_SOFTWARE  # Python's own 1 would mean a user's mistake
+    process.flush_standard_streams()
+    sys.exit(status)

@@ -1,0 +1,97 @@
+"""The subcommands, and how they end."""
+
+import argparse
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from mvmoco_jax.cli.flags import parse
+from mvmoco_jax.config.fields import Fields, flatten
+from mvmoco_jax.config.files import load_config, locate
+from mvmoco_jax.distributed import hosts
+from mvmoco_jax.errors import HostLost, Interrupted, UserError
+from mvmoco_jax.evaluate.command import evaluate_workdir
+from mvmoco_jax.inference.embed import embed
+from mvmoco_jax.inference.export import export_workdir
+from mvmoco_jax.report.page import write_report
+from mvmoco_jax.run import run
+from mvmoco_jax.sweep.plan import Sweep, load_sweep
+from mvmoco_jax.sweep.run import run_sweep
+from mvmoco_jax.terminal import say
+from mvmoco_jax.training.prepare import prepare
+from mvmoco_jax.workdir.naming import RUNS, default_workdir
+from mvmoco_jax.workdir.workdir import Workdir
+
+
+def _train(args: argparse.Namespace, overrides: Fields) -> None:
+    if args.resume is not None and args.workdir is not None:
+        raise UserError("--resume names the workdir already. Leave out --workdir.")
+    if "preset" in overrides:
+        raise UserError(f"Choose a preset with --config=CONFIG:{overrides['preset']}.")
+    workdir = Workdir(args.resume or args.workdir) if args.resume or args.workdir else None
+    base = (
+        flatten(load_config(args.config)) if args.resume is None else _stored(Workdir(args.resume))
+    )
+    prepared = prepare(base | overrides, workdir)
+    run(prepared, workdir or default_workdir(locate(args.config)[0].stem, base, prepared.record))
+
+
+def _stored(workdir: Workdir) -> Fields:
+    """What was "auto" is chosen anew until the run has trained, to follow a corrected setting."""
+    record = workdir.record()
+    return flatten(record.settings) if workdir.has_trained() else record.requested
+
+
+def _sweep(args: argparse.Namespace, overrides: Fields) -> None:
+    if not (args.sweep or args.config):
+        raise UserError("Name a sweep, or give --config and --grid. See mvmoco sweep --help.")
+    sweep = load_sweep(args.sweep) if args.sweep else Sweep(args.config)
+    sweep = sweep.on(args.config) if args.config else sweep
+    for axis, *words in args.grid:
+        if not words:
+            raise UserError(f"--grid {axis} has no values. Write them as in --grid epochs 10 20.")
+        sweep = sweep.with_axis(axis, words)
+    seeds = sweep.seeds if args.seeds is None else args.seeds
+    sweep = replace(sweep, seeds=seeds, protocol=args.protocol or sweep.protocol)
+    root = Workdir(args.workdir or RUNS / "sweeps" / locate(sweep.config)[0].stem)
+    run_sweep(Path(args.sweep or "grid").stem, sweep, overrides, root, train=not args.collect)
+
+
+def _perform(args: argparse.Namespace, overrides: Fields) -> None:
+    if args.command == "train":
+        _train(args, overrides)
+    elif args.command == "eval":
+        evaluate_workdir(
+            args.workdir, args.step, args.data, args.protocol, args.epochs, args.batch_size
+        )
+    elif args.command == "sweep":
+        _sweep(args, overrides)
+    elif args.command == "embed":
+        embed(args.workdir, args.images, args.out, args.step)
+    elif args.command == "export":
+        lines = export_workdir(args.workdir, args.format, args.out, args.step)
+        say(f"Wrote {args.out}. To load it:\n\n{lines}")
+    else:
+        say(f"Wrote {write_report(args.workdirs, args.out)}")
+
+
+def main(argv: Sequence[str]) -> int:
+    """Runs a command line and returns its exit status."""
+    try:
+        args, overrides = parse(argv)
+        with hosts.joined(args.heartbeat) if args.distributed else nullcontext():
+            _perform(args, overrides)
+        return 0
+    except (UserError, OSError) as error:
+        say(f"mvmoco: {error}", error=True)
+        status = os.EX_TEMPFAIL if isinstance(error, HostLost) else 1
+    except Interrupted as stop:
+        say(str(stop), error=True)
+        status = 128 + stop.signal_number
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    hosts.leave(status)
+    return status

@@ -1,0 +1,142 @@
+"""What the `mvmoco` command takes."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from mvmoco_jax.config.fields import Fields, parse_field
+from mvmoco_jax.config.presets import PRESETS
+from mvmoco_jax.distributed import hosts
+from mvmoco_jax.errors import UserError
+from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
+from mvmoco_jax.interop.formats import FORMATS
+
+_OVERRIDE = "--config."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See {self.prog} --help.")
+
+
+def _seconds(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 86_400:
+        raise argparse.ArgumentTypeError("it takes a whole number of seconds, from 1 to 86,400")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mvmoco", description="Turns unlabelled images into an encoder.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    train = commands.add_parser(
+        "train",
+        help="pretrain an encoder, then evaluate it",
+        description="Pretrains an encoder, then evaluates it. The same command run again resumes.",
+        epilog="Change any field with --config.FIELD=VALUE, as in --config.data.path=~/cifar. "
+        f"The presets are {', '.join(PRESETS)}.",
+        allow_abbrev=False,
+    )
+    source = train.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "--config", metavar="CONFIG[:PRESET]", help="a file, or a shipped name such as quickstart"
+    )
+    source.add_argument("--resume", metavar="WORKDIR", help="continue from the stored config")
+    train.add_argument("--workdir", help="a directory or a gs:// path (default: under runs/)")
+
+    def about_a_run(name: str, text: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        command.add_argument("workdir", metavar="WORKDIR")
+        command.add_argument("--step", type=int, help="the checkpoint (default: the newest)")
+        return command
+
+    evaluate = about_a_run("eval", "score a checkpoint")
+    evaluate.add_argument("--data", metavar="PATH", help="the images (default: the run's own)")
+    evaluate.add_argument(
+        "--protocol",
+        choices=(QUICK, *PROTOCOLS),
+        default=QUICK,
+        help="quick (the default) is kNN and logistic regression; the papers' train, and resume",
+    )
+    for flag in ("--epochs", "--batch-size"):
+        evaluate.add_argument(flag, type=int, metavar="N", help="in place of the protocol's own")
+
+    sweep = commands.add_parser(
+        "sweep",
+        help="run a grid of settings over seeds",
+        description="Runs a grid of settings over seeds, and writes a table and a plot. The same "
+        "command run again skips what is done, and resumes what was cut off.",
+        epilog="Change a field in all cells with --config.FIELD=VALUE.",
+        allow_abbrev=False,
+    )
+    sweep.add_argument("sweep", metavar="SWEEP", nargs="?", help="a file, or a shipped name")
+    sweep.add_argument(
+        "--config", metavar="CONFIG[:PRESET]", help="in place of the sweep's, and of its protocol"
+    )
+    sweep.add_argument(
+        "--grid",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("FIELD", "VALUE"),
+        help="an axis, as in --grid method.targets 1 2 3",
+    )
+    sweep.add_argument("--seeds", type=int, metavar="N", help="how many each cell runs")
+    sweep.add_argument("--protocol", choices=(QUICK, *PROTOCOLS), help="beside the quick one")
+    sweep.add_argument("--workdir", help="for runs and tables (default: under runs/sweeps/)")
+    sweep.add_argument("--collect", action="store_true", help="only tabulate what is done")
+
+    parser.set_defaults(distributed=False)
+    for command in (train, evaluate, sweep):
+        command.add_argument(
+            "--distributed", action="store_true", help="be one of several hosts that run this"
+        )
+        command.add_argument(
+            "--heartbeat",
+            type=_seconds,
+            default=hosts.HEARTBEAT_SECONDS,
+            metavar="SECONDS",
+            help="after how long a silent host counts as dead (default: %(default)s)",
+        )
+
+    embedding = about_a_run("embed", "write an embedding for each image")
+    embedding.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
+    embedding.add_argument("--out", metavar="FILE.npz", required=True)
+
+    export = about_a_run("export", "write the encoder for another tool")
+    export.add_argument("--format", choices=FORMATS, required=True)
+    export.add_argument("--out", metavar="FILE", required=True)
+
+    report = commands.add_parser("report", help="write an HTML page about runs", allow_abbrev=False)
+    report.add_argument("workdirs", metavar="WORKDIR", nargs="+")
+    report.add_argument(
+        "--out", metavar="FILE.html", help="default: report.html, in a lone workdir"
+    )
+    return parser
+
+
+def _overrides(argv: Sequence[str]) -> tuple[Fields, list[str]]:
+    """Takes out `--config.FIELD=VALUE` and `--config.FIELD VALUE`. A bare switch means true."""
+    fields, words, rest = {}, list(argv), []
+    while words:
+        flag, equals, text = (word := words.pop(0)).partition("=")
+        name = flag.removeprefix(_OVERRIDE)
+        if name == flag:
+            rest.append(word)
+        elif equals or (words and not words[0].startswith("--")):
+            fields[name] = parse_field(name, text if equals else words.pop(0))
+        else:
+            fields[name] = True
+    return fields, rest
+
+
+def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, Fields]:
+    parser, configurable = _parser(), bool(argv) and argv[0] in ("train", "sweep")
+    overrides, words = _overrides(argv) if configurable else ({}, list(argv))
+    args, rest = parser.parse_known_args(words)
+    if rest and configurable:
+        flag = rest[0].partition("=")[0]
+        raise UserError(f"Unknown argument {flag}. Fields are set with --config.FIELD=VALUE.")
+    if rest:
+        parser.error(f"{args.command} does not take {' '.join(rest)}")
+    return args, overrides

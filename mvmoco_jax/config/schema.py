@@ -1,0 +1,310 @@
+"""Every setting, with its type, default, limits and meaning.
+
+The defaults are `cifar10` with the default preset. A field that is added here needs the value that
+older runs trained with in `migrations.py`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mvmoco_jax.augment.geometry import INTERPOLATIONS
+from mvmoco_jax.augment.recipes import RECIPES
+from mvmoco_jax.config.presets import BN_PREDICTOR, BN_PROJECTOR, DEFAULT_PRESET, PRESETS
+from mvmoco_jax.config.setting import (
+    AUTO,
+    POSITIVE,
+    SHARE,
+    Auto,
+    Rule,
+    at_least,
+    between,
+    interval,
+    one_of,
+    setting,
+)
+from mvmoco_jax.method.objectives import OBJECTIVES
+from mvmoco_jax.method.queries import VARIANTS
+from mvmoco_jax.models.backbone import STEMS
+from mvmoco_jax.models.families import BACKBONES
+from mvmoco_jax.optim.optimizers import OPTIMIZERS
+from mvmoco_jax.optim.schedules import MOMENTUM_SCHEDULES, RATE_SCHEDULES
+
+MAX_STEPS = 2**31 - 1  # the state counts them in int32
+MAX_EPOCHS, MAX_BATCH_SIZE = 1_000_000, 65_536
+_STEPS = between(0, MAX_STEPS)
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    path: str = setting("", "where the images are", resumable=True)
+    name: str = setting(
+        "cifar10",
+        "the set to use without a path: `cifar10`, `cifar100` or `digits`. Empty demands a path",
+        resumable=True,
+    )
+    image_size: int = setting(32, "the side of a view, in pixels", between(2, 2048), auto=True)
+    labels: str = setting(
+        AUTO,
+        "`folders` takes the first level of folders as classes. `none` trains on every image, "
+        "and gives no scores",
+        one_of((AUTO, "folders", "none")),
+    )
+    holdout: float = setting(
+        0.0,
+        "the share of each class's training images that is left out of training, and scored in "
+        "place of the test split",
+        between(0, 0.5),
+    )
+    stored_size: int = setting(
+        AUTO, "the shorter side of the cached copy of a larger picture", between(2, 8192), auto=True
+    )
+    loader: str = setting(
+        AUTO,
+        "whether the set lives on the device, or is read batch by batch",
+        one_of(("resident", "streaming")),
+        auto=True,
+    )
+    workers: int = setting(
+        0, "threads that decode for training; 0 for one a core", between(0, 1024), resumable=True
+    )
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    weights: str = setting("", "pretrained weights to start from")
+    freeze_pretrained_statistics: bool = setting(
+        True, "a pretrained backbone keeps its batch-norm statistics"
+    )
+    backbone: str = setting("resnet18", "the encoder's network", one_of(BACKBONES), auto=True)
+    width: int = setting(
+        64,
+        "channels of a ResNet's first stage. `vit_small` has 6 times as many features and "
+        "`vit_base` 12 times, so 64 is the standard network",
+        between(1, 1024),
+        auto=True,
+    )
+    stem: str = setting(
+        "cifar",
+        "a ResNet's first layer: 3 x 3, or 7 x 7 with stride 2 and a max-pool. A ViT's tokens "
+        "have 4 or 16 pixels a side",
+        one_of(STEMS),
+        auto=True,
+    )
+    bn_groups: int = setting(
+        1,
+        "the backbone's batch-norm groups, each of two images or more. Above 1, keys are shuffled",
+        between(1, MAX_BATCH_SIZE // 2),
+        auto=True,
+    )
+    zero_last_scale: bool = setting(False, "start each block's last batch-norm scale at zero")
+    remat: bool = setting(
+        False,
+        "compute each block's activations again for the gradient, which takes less memory and "
+        "more time",
+        resumable=True,
+    )
+    projector: str = setting(BN_PROJECTOR, "the head that follows the backbone")
+    predictor: str = setting(
+        BN_PREDICTOR, "the online network's further head; empty for none. It keeps the width"
+    )
+
+
+@dataclass(frozen=True)
+class MethodSettings:
+    objective: str = setting("info_nce", "the loss of each term", one_of(OBJECTIVES))
+    targets: int = setting(2, "EMA encoders, each with its own view", between(1, 16))
+    topology: str = setting(
+        "chain",
+        "each target follows the one before it, or all follow the online network",
+        one_of(("chain", "star")),
+    )
+    momentum: float = setting(AUTO, "the share of a target that survives a step", SHARE, auto=True)
+    momentum_schedule: str = setting("constant", "`cosine` rises to 1", one_of(MOMENTUM_SCHEDULES))
+    negatives: str = setting(
+        "both", "where the negatives come from", one_of(("queue", "batch", "both"))
+    )
+    queue_size: int = setting(
+        4096, "keys in each queue; at least `batch_size`", between(0, 2**22), auto=True
+    )
+    mask_own_image: bool = setting(True, "an image's earlier keys are not its negatives")
+    queries: str = setting("divide_encode_combine", "how queries are made", one_of(VARIANTS))
+    grid: int = setting(
+        2,
+        "patches along a side. It must divide `data.image_size`, and a ViT's tokens along a side",
+        between(1, 32),
+    )
+    subset: int = setting(
+        2, "patches in a query. An image has at most 20,000 such subsets", between(1, 1024)
+    )
+    combine_stage: int = setting(
+        0,
+        "for `divide_combine_encode`, the stage after which patches are stitched; 0 is the input",
+        between(0, 3),
+    )
+    local_crops: int = setting(0, "multi-crop's small crops", between(0, 64))
+    same_view: bool = setting(False, "the ablation in which a view is its own key")
+    symmetric: bool = setting(False, "the second view makes queries too")
+    every_view: bool = setting(
+        True, "each target's view makes queries, whatever `method.symmetric` is"
+    )
+    temperature: float = setting(0.2, "InfoNCE's τ", POSITIVE)
+    loss_scale: str = setting(
+        "mean", "the terms' mean, their sum, or 2τ times that", one_of(("mean", "sum", "two_tau"))
+    )
+
+
+@dataclass(frozen=True)
+class AugmentSettings:
+    """A field that is "auto" takes the recipe's value, view by view."""
+
+    recipe: str = setting("photo", "the kind of images", one_of(RECIPES))
+    # A quarter of a small crop shows too little, so patches need larger crops than MoCo's.
+    crop_area: tuple[float, float] = setting((0.5, 1.0), "a crop's share of the image", interval(1))
+    crop_aspect: tuple[float, float] = setting(
+        (3 / 4, 4 / 3), "a crop's width over its height", interval(1000)
+    )
+    interpolation: str = setting("bilinear", "both are antialiased", one_of(INTERPOLATIONS))
+    flip: float = setting(0.5, "probability of a left-right flip", SHARE)
+    flip_vertical: float | Auto = setting(AUTO, "probability of an up-down flip", SHARE)
+    transpose: float | Auto = setting(AUTO, "probability of swapping rows and columns", SHARE)
+    jitter: float = setting(0.8, "probability of colour jitter", SHARE)
+    jitter_strengths: tuple[float, float, float, float] | Auto = setting(
+        AUTO,
+        "the jitter's strengths",
+        Rule(
+            "(brightness, contrast, saturation, hue), none negative and hue at most 0.5",
+            lambda strengths: len(strengths) == 4 and min(strengths) >= 0 and strengths[3] <= 0.5,
+        ),
+    )
+    grey: float | Auto = setting(AUTO, "probability of grey", SHARE)
+    grey_first: bool = setting(False, "grey comes before jitter, as in MoCo v1")
+    blur: float = setting(0.0, "probability of Gaussian blur", SHARE)
+    blur_sigma: tuple[float, float] = setting(
+        (0.1, 2.0),
+        "the blur's deviation in pixels of a 224-pixel view; scaled to yours",
+        interval(56),
+    )
+    solarize: float = setting(0.0, "probability of inverting values of 128 and above", SHARE)
+    views: tuple[Mapping[str, Any], ...] = setting(
+        (),
+        "changes to the fields above: an entry for each whole view, and then for each shape of "
+        "sampled crops. Views without an entry have none",
+    )
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    name: str = setting(AUTO, "the optimiser", one_of(OPTIMIZERS), auto=True)
+    learning_rate: float = setting(AUTO, "the peak rate", at_least(0), auto=True)
+    base_batch_size: int = setting(
+        0,
+        "the rate is multiplied by `batch_size` over this; 0 for no scaling",
+        between(0, MAX_BATCH_SIZE),
+    )
+    pretrained_share: float = setting(
+        0.03, "the share of the rate that a pretrained backbone learns at", at_least(0)
+    )
+    momentum: float = setting(0.9, "for AdamW, β₁", SHARE)
+    weight_decay: float = setting(AUTO, "decoupled for AdamW and Muon", at_least(0), auto=True)
+    decay_norms_and_biases: bool = setting(True, "MoCo v3's LARS recipe has false")
+    trust: float = setting(0.001, "LARS's coefficient", POSITIVE)
+    clip_norm: float = setting(0.0, "the largest global gradient norm; 0 for no limit", at_least(0))
+    schedule: str = setting("linear", "the rate's decay after warm-up", one_of(RATE_SCHEDULES))
+    warmup_epochs: float = setting(0.5, "the length of a linear rise", between(0, MAX_EPOCHS))
+    warmup_from: float = setting(0.0, "the share of the peak that the rise starts at", SHARE)
+    milestones: tuple[float, ...] = setting(
+        (0.6, 0.8),
+        "where the `step` schedule lowers the rate",
+        Rule(
+            "up to 100 shares of the run, between 0 and 1",
+            lambda shares: len(shares) <= 100 and all(map(SHARE.holds, shares)),
+        ),
+    )
+    milestone_factor: float = setting(0.1, "the rate's factor at each milestone", SHARE)
+    constant_predictor_rate: bool = setting(
+        False, "keep the predictor at the peak rate, as Fast-MoCo does"
+    )
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every_steps: int = setting(
+        1000,
+        "steps between checkpoints; 0 for never. The last is always saved",
+        _STEPS,
+        resumable=True,
+    )
+    every_minutes: float = setting(
+        5.0, "also save this long after the last save; 0 for never", at_least(0), resumable=True
+    )
+    keep: int = setting(3, "how many of the newest stay", between(1, MAX_STEPS), resumable=True)
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    every_epochs: int = setting(
+        10,
+        "epochs between scores during training; 0 for never",
+        between(0, MAX_EPOCHS),
+        resumable=True,
+    )
+    neighbours: int = setting(
+        200,
+        "for kNN; at most a tenth of the training images vote",
+        between(1, 100_000),
+        resumable=True,
+    )
+    train_images: int = setting(
+        100_000,
+        "scores use a fixed sample of at most this many training images",
+        between(10, 1_000_000_000),
+        resumable=True,
+    )
+
+
+@dataclass(frozen=True)
+class ProfileSettings:
+    steps: int = setting(
+        0, "how many steps a profiler trace holds; 0 for none", _STEPS, resumable=True
+    )
+    after_step: int = setting(10, "the last step before the trace", _STEPS, resumable=True)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A run's config once `automatic.resolve` has chosen what was "auto"."""
+
+    data: DataSettings
+    model: ModelSettings
+    method: MethodSettings
+    augment: AugmentSettings
+    optimizer: OptimizerSettings
+    checkpoint: CheckpointSettings
+    eval: EvalSettings
+    profile: ProfileSettings
+    preset: str = setting(DEFAULT_PRESET, "set by `--config=NAME:PRESET`", one_of(PRESETS))
+    seed: int = setting(
+        0, "decides the weights, the data's order and every view", between(0, 2**32 - 1)
+    )
+    epochs: int = setting(
+        200,
+        "an epoch leaves out the images that do not fill a last batch",
+        between(1, MAX_EPOCHS),
+        auto=True,
+    )
+    batch_size: int = setting(
+        512,
+        "of all devices together. They and `model.bn_groups` must divide it",
+        between(2, MAX_BATCH_SIZE),
+        auto=True,
+    )
+    precision: str = setting(
+        AUTO,
+        "of the networks' arithmetic. `auto` is bfloat16 on TPUs, and on GPUs from Ampere on. "
+        "Weights, statistics, loss and evaluation are always float32",
+        one_of((AUTO, "float32", "bfloat16")),
+    )
+    log_every_steps: int = setting(
+        50, "steps between lines of `metrics.jsonl`", between(1, MAX_STEPS), resumable=True
+    )

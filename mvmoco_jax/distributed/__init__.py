@@ -1,0 +1,1 @@
+"""The devices as one mesh, and the hosts that they belong to."""

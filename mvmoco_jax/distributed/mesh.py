@@ -1,0 +1,77 @@
+"""The devices as one mesh: batches are split over it, everything else is replicated."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_CPU_OPTIONS = {
+    # YNNPACK does these two well, and elementwise work worse than XLA's own loops.
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    ),
+    "xla_cpu_prefer_vector_width": 512,
+    # This pass drops optimisation barriers before fusion, where `cpu_convolution` needs them.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
+# Optimising a program that runs once takes a CPU longer than running it.
+_CPU_OPTIONS_ONCE = {"xla_backend_optimization_level": 0}
+
+
+def place(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Puts this host's part of an array on its devices, and asks no other host."""
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
+
+
+class Devices:
+    def __init__(self, devices: Sequence[Any] | None = None) -> None:
+        devices = devices or jax.devices()
+        # `jax.make_mesh` would give explicit axes, under which the key shuffle raises.
+        mesh = Mesh(np.array(devices), ("batch",))
+        self.replicated = NamedSharding(mesh, PartitionSpec())
+        self.split = NamedSharding(mesh, PartitionSpec("batch"))
+        self.count = len(devices)
+        self.first = devices[0]
+        self.are_cpus: bool = self.first.platform == "cpu"
+
+    def __str__(self) -> str:
+        hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+        return f"{self.count} x {self.first.device_kind}{hosts}"
+
+    def jit(self, function: Callable[..., Any], *, once: bool = False, **options: Any) -> Any:
+        """`jax.jit` over the mesh, with replicated results."""
+        if self.are_cpus:
+            options["compiler_options"] = _CPU_OPTIONS_ONCE if once else _CPU_OPTIONS
+        return jax.jit(function, out_shardings=self.replicated, **options)
+
+    def replicate(self, tree: Any) -> Any:
+        """Puts the arrays on every device, unless they are there already."""
+
+        def placed(x: Any) -> Any:
+            there = getattr(x, "sharding", None) == self.replicated
+            return x if there else place(x, self.replicated)
+
+        return jax.tree.map(placed, tree)
+
+    def shard(self, batch: jax.Array) -> jax.Array:
+        sharded: jax.Array = jax.lax.with_sharding_constraint(batch, self.split)
+        return sharded
+
+    def own_rows(self, rows: int) -> list[int]:
+        """Which rows of a split batch lie on this host's devices."""
+        parts = self.split.addressable_devices_indices_map((rows,)).values()
+        return sorted(row for part in parts if part for row in range(rows)[part[0]])
+
+    def from_own_rows(self, own: Any) -> Any:
+        """The split batch of which this host has those rows."""
+        return jax.make_array_from_process_local_data(self.split, own)
+
+    def precision(self, setting: str) -> str:
+        """Resolves "auto" to bfloat16 where the hardware has it: TPUs, and GPUs from Ampere on."""
+        if setting != "auto":
+            return setting
+        capability = str(getattr(self.first, "compute_capability", ""))
+        before_ampere = capability.startswith(("5.", "6.", "7."))
+        return "float32" if self.are_cpus or before_ampere else "bfloat16"

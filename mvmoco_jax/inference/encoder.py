@@ -1,0 +1,145 @@
+"""Images to embeddings: a backbone's pooled features."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.data.pixels import Pixels, fit
+from mvmoco_jax.data.threads import in_threads, usable_cores
+from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.errors import UserError
+from mvmoco_jax.files import PathLike
+from mvmoco_jax.logging_state import logging_left_alone
+from mvmoco_jax.models.backbone import Backbone, Variables
+from mvmoco_jax.terminal import tracked
+from mvmoco_jax.workdir.backbone import stored_backbone
+from mvmoco_jax.workdir.workdir import Workdir
+
+Features = NDArray[np.float32]
+
+_BLOCK_PER_DEVICE = 128
+_PIXELS_PER_CPU = 2**19  # in a block; more would leave the cache
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Encodes in blocks, and in float32 however the backbone was trained.
+
+    Attributes:
+        backbone: the Flax module.
+        variables: its weights and statistics.
+        inputs: the size and normalisation that it expects.
+        devices: those that share each block; by default this process's own.
+    """
+
+    backbone: Backbone
+    variables: Variables
+    inputs: InputFormat
+    devices: Devices = field(default_factory=lambda: Devices(jax.local_devices()))
+
+    def __call__(
+        self, images: Images, between_blocks: Callable[[], None] = lambda: None
+    ) -> Features:
+        """`[images, features]` on every host, which reads only its share of the images."""
+        count, block = len(images), self._block(len(images))
+        rows = self.devices.own_rows(block)
+        own = np.flatnonzero(np.isin(np.arange(count) % block, rows))
+        mine = images if len(own) == count else images.take(own)
+        pixels = tracked(fitted(mine, self.inputs.size), len(mine), "Encoding")
+        features = np.empty((count, self.backbone.features), np.float32)
+        for start in range(0, count, block):
+            between_blocks()
+            encoded = self._encode_block(list(islice(pixels, len(rows))), len(rows))
+            features[start : start + block] = encoded[: count - start]
+        next(pixels, None)  # ends the progress bar
+        return features
+
+    def encode_fitted(self, images: Iterable[Pixels], most: int) -> Features:
+        """Takes up to `most` images of the input size, and holds one block of them at a time."""
+        features, done = np.empty((most, self.backbone.features), np.float32), 0
+        remaining, block = iter(images), self._block(most)
+        while part := list(islice(remaining, block)):
+            features[done : done + len(part)] = self._encode_block(part, block)[: len(part)]
+            done += len(part)
+        return features[:done]
+
+    @cached_property
+    def _placed(self) -> Any:
+        return self.devices.replicate(self.variables)
+
+    def _block(self, images: int) -> int:
+        """A power of two for each device, so that few shapes are ever compiled."""
+        count, size = self.devices.count, self.inputs.size
+        limit = _PIXELS_PER_CPU // size**2 if self.devices.are_cpus else _BLOCK_PER_DEVICE
+        return count * min(_BLOCK_PER_DEVICE, 1 << min(images // count, limit).bit_length())
+
+    def _encode_block(self, own: list[Pixels], rows: int) -> Features:
+        size, channels = self.inputs.size, self.inputs.channels
+        padded = np.zeros((rows, size, size, channels), np.uint8)
+        for row, image in enumerate(own):
+            padded[row] = image
+        encode = _jitted(self.backbone, self.inputs, self.devices)
+        return np.asarray(encode(self._placed, self.devices.from_own_rows(padded)))
+
+
+@lru_cache(maxsize=4)  # a run's encoders differ only in their variables
+def _jitted(backbone: Backbone, inputs: InputFormat, devices: Devices) -> Any:
+    def encode(variables: Variables, images: jax.Array) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return backbone.apply(variables, inputs.normalise(images / 255), train=False)
+
+    return devices.jit(encode)
+
+
+def fitted(images: Images, size: int) -> Iterator[Pixels]:
+    if images.array is not None and images.array.shape[1:3] == (size, size):
+        return iter(images.array)
+    return in_threads(lambda i: fit(images[i], size), range(len(images)), usable_cores())
+
+
+def restore_encoder(workdir: Workdir, step: int | None = None) -> Encoder:
+    backbone, variables, inputs, _ = stored_backbone(workdir, step)
+    return Encoder(backbone, variables, inputs)
+
+
+@logging_left_alone()
+def load_encoder(
+    workdir: PathLike, step: int | None = None
+) -> Callable[[Pixels | Sequence[Pixels]], Features]:
+    """A function from uint8 RGB images to float32 embeddings `[images, features]`.
+
+    It takes an array `[images, height, width, 3]`, or a list of images of any sizes. Those that
+    do not have the training size are resized and cropped to it. The training data is not needed.
+
+    Args:
+        workdir: the run's directory.
+        step: the checkpoint to use, by default the newest.
+    """
+    encoder = restore_encoder(Workdir(workdir), step)
+    size, channels = encoder.inputs.size, encoder.inputs.channels
+
+    def encode(images: Pixels | Sequence[Pixels]) -> Features:
+        return encoder.encode_fitted(
+            (fit(_checked(x, channels), size) for x in images), len(images)
+        )
+
+    return encode
+
+
+def _checked(image: Any, channels: int) -> Pixels:
+    array = np.asarray(image)
+    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != channels or not array.size:
+        raise UserError(
+            f"The encoder takes uint8 {'RGB ' * (channels == 3)}images: an array [images, height, "
+            f"width, {channels}], or a list of [height, width, {channels}]. One of these is "
+            f"{array.dtype} {list(array.shape)}."
+        )
+    return array

@@ -1,0 +1,1 @@
+"""Layers that compute what PyTorch's do."""

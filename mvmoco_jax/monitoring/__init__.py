@@ -1,0 +1,1 @@
+"""Following a run: its metrics, logs, progress and profile."""

@@ -1,0 +1,78 @@
+"""A run from start to end: claim the workdir, pretrain, evaluate."""
+
+from collections import ChainMap
+
+from ml_collections import ConfigDict
+
+from mvmoco_jax.config.build import build_backbone
+from mvmoco_jax.config.fields import flatten
+from mvmoco_jax.data.dataset import Dataset
+from mvmoco_jax.distributed import hosts
+from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.evaluate.scores import Evaluator, Results
+from mvmoco_jax.evaluate.summary import summarise
+from mvmoco_jax.files import PathLike
+from mvmoco_jax.interop.files import to_safetensors
+from mvmoco_jax.logging_state import logging_left_alone
+from mvmoco_jax.terminal import describe_skipped, say
+from mvmoco_jax.training.fit import fit
+from mvmoco_jax.training.memory import naming_remedies, remedies
+from mvmoco_jax.training.prepare import Prepared, prepare
+from mvmoco_jax.training.pretrain import Pretrainer
+from mvmoco_jax.workdir.record import RunRecord
+from mvmoco_jax.workdir.workdir import START, Workdir
+
+
+@logging_left_alone()
+def train(config: ConfigDict, workdir: PathLike) -> Results:
+    """Pretrains, or continues the run that is in `workdir`, and then evaluates.
+
+    Args:
+        config: as from `load_config`.
+        workdir: a directory or a gs:// path.
+
+    Returns:
+        The content of `results.json`.
+
+    Raises:
+        UserError: the settings, the data or the workdir are at fault, or training diverged.
+    """
+    return run(prepare(flatten(config), Workdir(workdir)), Workdir(workdir))
+
+
+@hosts.quiet_unless_primary()
+def run(prepared: Prepared, workdir: Workdir) -> Results:
+    record, dataset, weights = prepared
+    with workdir.claim(record) as record, naming_remedies(remedies(record.settings)):
+        trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
+        evaluator, images = Evaluator(trainer, dataset), dataset.train.images
+        _introduce(record, dataset, trainer, workdir)
+        workdir.note_skipped(dataset.skipped)
+        if weights and START not in workdir.storage.names():
+            workdir.write(START, to_safetensors(weights))
+        start = weights.variables(build_backbone(record.settings)) if weights else None
+        try:
+            command = workdir.resume_command
+            trained = fit(trainer, workdir, images, start, command, evaluator.quick_scores)
+            say("Evaluating.")
+            results = evaluator.results(trained, start)
+            images.failed.update(ChainMap(*hosts.gather(images.failed)))
+        finally:
+            if failed := dict(images.failed):
+                say(describe_skipped(failed))
+                workdir.note_skipped(failed)
+        with hosts.shared_errors():
+            workdir.write_results(results)
+    say(summarise(results))
+    return results
+
+
+def _introduce(record: RunRecord, dataset: Dataset, trainer: Pretrainer, workdir: Workdir) -> None:
+    settings, fields = record.settings, flatten(record.settings)
+    say(
+        f"{settings.preset} with {settings.model.backbone} on {dataset.name} "
+        f"({record.data.images:,} images), {trainer.devices}, {trainer.precision}, in {workdir}"
+    )
+    if dataset.train.images.array is None:  # the user's own images
+        say(f"Chose {', '.join(f'{name}={fields[name]}' for name in record.chosen) or 'nothing'}.")
+    say("\n".join(dataset.describe()))

@@ -1,1 +1,0 @@
-"""What surrounds the step: devices, files, signals and the terminal."""

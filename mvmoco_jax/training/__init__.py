@@ -1,0 +1,1 @@
+"""What surrounds the step: preparing a run, compiling it, and the loop."""

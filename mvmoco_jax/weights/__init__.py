@@ -1,1 +1,0 @@
-"""Starting from pretrained weights: where they come from, and the files that hold them."""

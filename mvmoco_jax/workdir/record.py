@@ -1,0 +1,112 @@
+"""`config.json`: all that is needed, beside a checkpoint, to continue or use a run."""
+
+import json
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from typing import Self
+
+from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.fields import (
+    Fields,
+    check_limits,
+    flatten,
+    to_settings,
+    training_differences,
+    with_defaults,
+)
+from mvmoco_jax.config.migrations import migrate
+from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.config.setting import AUTO
+from mvmoco_jax.data.dataset import ReadOptions
+from mvmoco_jax.data.threads import usable_cores
+from mvmoco_jax.errors import UserError
+from mvmoco_jax.optim.schedules import RunLength
+
+FORMAT_VERSION = 2
+_LIBRARIES = ("mvmoco", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    name: str
+    images: int  # for training
+    fingerprint: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    value_range: tuple[float, float] | None = None  # of images with more than 8 bits
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    settings: Settings
+    data: DataRecord
+    chosen: tuple[str, ...] = ()  # the fields that were "auto"
+
+    @property
+    def requested(self) -> Fields:
+        """The config as it was given."""
+        return flatten(self.settings) | dict.fromkeys(self.chosen, AUTO)
+
+    @property
+    def inputs(self) -> InputFormat:
+        return InputFormat(self.settings.data.image_size, self.data.mean, self.data.std)
+
+    @property
+    def length(self) -> RunLength:
+        return RunLength.of(self.settings.epochs, self.data.images, self.settings.batch_size)
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """Those with which images look as they did in training."""
+        data = self.settings.data
+        return ReadOptions(data.stored_size, data.labels, usable_cores(), self.data.value_range)
+
+    def differences(self, new: Self) -> list[str]:
+        """What keeps `new` from continuing this run."""
+        changed = training_differences(flatten(self.settings), flatten(new.settings))
+        found = [
+            f"{name} is {before!r} there and {after!r} here"
+            for name, (before, after) in changed.items()
+        ]
+        if self.data.fingerprint != new.data.fingerprint:
+            there, here = (
+                f"{data.name} ({data.images:,} images, fingerprint {data.fingerprint[:8]})"
+                for data in (self.data, new.data)
+            )
+            found.append(f"the data differs, being {there} there and {here} here")
+        return found
+
+    def to_json(self) -> str:
+        installed = (next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES)
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "config": asdict(self.settings),
+            "chosen": self.chosen,
+            "data": asdict(self.data),
+            "versions": {library.name: library.version for library in installed if library},
+        }
+        return json.dumps(stored, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, content: bytes, origin: str) -> Self:
+        try:
+            stored = json.loads(content)
+            if stored["format_version"] > FORMAT_VERSION:
+                raise UserError(
+                    f"{origin} has format {stored['format_version']}, and this mvmoco reads "
+                    f"format {FORMAT_VERSION}. Upgrade mvmoco."
+                )
+            data = stored["data"]
+            data |= {name: tuple(value) for name, value in data.items() if type(value) is list}
+            migrated = migrate(flatten(stored["config"]))
+            fields = with_defaults(migrated)
+            if fields.keys() != migrated.keys():  # today's default may not be what it trained with
+                raise KeyError(fields.keys() - migrated.keys())
+            # Names must be known ones. Sizes may be beyond a limit that came after the run.
+            check_limits({name: value for name, value in fields.items() if type(value) is str})
+            settings = to_settings(fields)
+            return cls(settings, DataRecord(**data), tuple(stored["chosen"]))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{origin} is damaged, or was not written by mvmoco. Choose another workdir."
+            ) from error

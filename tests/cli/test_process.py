@@ -1,0 +1,129 @@
+"""What the command does to its own process, and the library does not."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import jax
+import pytest
+
+from mvmoco_jax.cli import process
+from tests.support import ROOT, start
+
+USES_THE_LIBRARY = """
+import logging, signal, sys, warnings
+import jax, numpy as np, pooch
+
+def process_state():
+    names = ("", "absl", "asyncio", "tifffile", "imagecodecs")
+    loggers = [*map(logging.getLogger, names), pooch.get_logger()]
+    return {
+        "jax": {name: value for name, value in jax.config.values.items() if "cache_dir" in name},
+        "hooks": (sys.unraisablehook, sys.excepthook, sys.stdout),
+        "filters": [each for each in warnings.filters if "PIL" in repr(each)],
+        "loggers": [(each.level, [*each.filters], [*each.handlers]) for each in loggers],
+        "signals": [signal.getsignal(number) for number in (1, 2, 15)],
+    }
+
+before = process_state()
+import mvmoco_jax
+from mvmoco_jax.workdir.workdir import Workdir
+from mvmoco_jax.config.fields import flatten, to_config
+mvmoco_jax.load_encoder(sys.argv[1])(np.zeros((1, 16, 16, 3), np.uint8))
+mvmoco_jax.train(to_config(flatten(Workdir(sys.argv[1]).record().settings)), sys.argv[1])
+assert process_state() == before, (before, process_state())
+"""
+
+# Stands for a compiler or an import that keeps Python from acting on Ctrl-C.
+IS_STUCK = """
+import hashlib, sys, time, types
+from mvmoco_jax import cli
+
+def compiling(argv):
+    print("ready", flush=True)
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+
+def swallowing(argv):
+    while True:
+        try:
+            print("ready", flush=True)
+            time.sleep(600)
+        except KeyboardInterrupt:
+            pass
+
+def faulty(argv):
+    1 / 0
+
+class Commands(types.ModuleType):
+    @property
+    def main(self):
+        return swallowing([]) if sys.argv[1] == "importing" else globals()[sys.argv[1]]
+
+sys.modules["mvmoco_jax.cli.commands"] = Commands("commands")
+cli.process.keep_compiled_programs = lambda: None
+cli.console_script()
+"""
+
+
+def python(program, *arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *arguments], cwd=ROOT, **pipes, **options
+    )
+
+
+def test_the_library_changes_nothing_in_its_callers_process(workdir):
+    (workdir / "checkpoints/12").rename(workdir / "unused")
+    user = python(USES_THE_LIBRARY, workdir)
+    errors = user.communicate()[1]
+    assert (user.returncode, errors) == (0, "")
+
+
+def test_the_library_starts_no_compile_cache(workdir, tmp_path):
+    program = "import sys, jax, mvmoco_jax as m; m.load_encoder(sys.argv[1]); "
+    program += "print(jax.config.jax_compilation_cache_dir)"
+    env = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
+    assert python(program, workdir, env=env).communicate()[0] == "None\n"
+
+
+@pytest.mark.parametrize("activity", ["importing", "compiling", "swallowing"])
+def test_ctrl_c_ends_a_command_that_does_not_react(activity):
+    with python(IS_STUCK, activity) as command:
+        try:
+            assert command.stdout.readline() == "ready\n"
+            command.send_signal(signal.SIGINT)
+            errors = command.communicate(timeout=60)[1]  # a hang ends here
+        finally:
+            command.kill()
+    assert (command.returncode, errors) == (130, "Interrupted.\n")
+
+
+def test_ctrl_c_while_the_real_step_compiles(tiny, tmp_path):
+    command = start(*tiny, "--config.method.temperature=0.123", f"--workdir={tmp_path}")
+    next(line for line in command.stdout if line == "Compiling.\n")
+    command.send_signal(signal.SIGINT)
+    assert (command.communicate()[0], command.returncode) == ("Interrupted.\n", 130)
+
+
+def test_a_fault_of_ours_does_not_end_as_a_users_mistake():
+    command = python(IS_STUCK, "faulty")
+    assert "ZeroDivisionError" in command.communicate()[1]
+    assert command.returncode == 70
+
+
+def test_programs_go_to_a_bounded_cache_unless_jax_has_a_folder(tmp_path, monkeypatch):
+    changes, folder = {}, tmp_path / "mvmoco/compiled"
+    folder.mkdir(parents=True)
+    for age, name in enumerate(["newest", "newer", "old"]):
+        (folder / name).write_bytes(bytes(10))
+        os.utime(folder / name, (1000 - age, 1000 - age))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(process, "MAX_COMPILED_BYTES", 25)
+    monkeypatch.setattr(jax.config, "update", changes.__setitem__)
+    process.keep_compiled_programs()
+    assert changes == {}
+    monkeypatch.setattr(type(jax.config), "jax_compilation_cache_dir", None)
+    process.keep_compiled_programs()
+    assert changes["jax_compilation_cache_dir"] == str(folder)
+    assert sorted(path.name for path in folder.iterdir()) == ["newer", "newest"]

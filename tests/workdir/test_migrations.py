@@ -1,0 +1,86 @@
+"""Workdirs that earlier releases wrote, under `tests/workdirs`. They are never made anew.
+
+Each is a finished run on the digits without its last checkpoint, so its logs say how it goes on.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from mvmoco_jax import evaluate_workdir, load_encoder
+from mvmoco_jax.cli.commands import main
+from mvmoco_jax.config.fields import SCHEMA, flatten
+from mvmoco_jax.config.migrations import migrate
+from mvmoco_jax.workdir.record import FORMAT_VERSION
+from mvmoco_jax.workdir.workdir import Workdir
+from tests.support import ROOT, losses, results
+from tests.support.pytorch import assert_same_features, exported_features
+
+STORED = ROOT / "tests/workdirs"
+NAMES = sorted(path.name for path in STORED.iterdir())
+
+
+def assert_embeds_as_stored(workdir, step=None):
+    expected = np.load(workdir / "embedded.npz")
+    vectors = load_encoder(workdir, step)(expected["images"])
+    np.testing.assert_allclose(vectors, expected["embeddings"], atol=1e-5)
+
+
+def test_every_format_has_a_stored_run():
+    assert {f"format{version}" for version in range(1, FORMAT_VERSION + 1)} <= set(NAMES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_stored_field_is_left_to_todays_defaults(name):
+    stored = json.loads((STORED / name / "config.json").read_text())
+    assert migrate(flatten(stored["config"])).keys() == SCHEMA.keys()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_stored_run_embeds_exports_resumes_and_evaluates(name, tmp_path, capsys):
+    stored = STORED / name
+    workdir, expected = shutil.copytree(stored, tmp_path / "run"), np.load(stored / "embedded.npz")
+    np.save(images := tmp_path / "images.npy", expected["images"])
+    assert main(["embed", str(workdir), str(images), f"--out={tmp_path / 'vectors.npz'}"]) == 0
+    vectors = np.load(tmp_path / "vectors.npz")["embeddings"]
+    np.testing.assert_allclose(vectors, expected["embeddings"], atol=1e-5)
+    capsys.readouterr()
+    format = "timm" if "vit" in name else "onnx"
+    assert main(["export", str(workdir), f"--format={format}", f"--out={tmp_path / 'file'}"]) == 0
+    if format == "onnx":
+        lines = capsys.readouterr().out.partition("\n\n")[2]
+        assert_same_features(exported_features(format, lines, expected["images"]), vectors)
+
+    (workdir / "results.json").unlink()
+    assert main(["train", "--resume", str(workdir)]) == 0
+    assert "Resuming from step 7" in capsys.readouterr().out
+    np.testing.assert_allclose(losses(workdir), losses(stored), rtol=1e-4)
+    assert_embeds_as_stored(workdir, step=7)  # beside a checkpoint of today's format
+    (workdir / "results.json").unlink()
+    assert main(["eval", str(workdir)]) == 0
+    now, then = results(workdir), results(stored)
+    assert now["pretrained"] == then["pretrained"]
+    for scores, wanted in ((now, then), (now["untrained"], then["untrained"])):
+        for score in ("knn_top1", "linear_top1", "effective_rank"):
+            assert scores[score] == pytest.approx(wanted[score], abs=1)  # five of the 500 images
+
+    if (probed := stored / "results-linear_moco-epochs2.json").exists():
+        scores = evaluate_workdir(workdir, protocol="linear_moco", epochs=2)
+        assert capsys.readouterr().out.count("Resuming from step 12 of 12") == 2
+        assert scores["top5"] == pytest.approx(json.loads(probed.read_text())["top5"], abs=1)
+
+
+@pytest.mark.parametrize("folder", ["Photos [2024]", "back\\slash"])
+def test_a_checkpoint_that_its_path_left_unmerged_opens(folder, tmp_path):
+    workdir = shutil.copytree(STORED / "format1-default", tmp_path / folder / "run")
+    checkpoint = workdir / "checkpoints/7"
+    (checkpoint / "manifest.ocdbt").unlink()
+    shutil.rmtree(checkpoint / "d")
+    if "\\" in folder:
+        astray = tmp_path / "back/slash/run/checkpoints/7.draft.orbax-checkpoint-tmp"
+        astray.mkdir(parents=True)
+        (checkpoint / "ocdbt.process_0").rename(astray / "ocdbt.process_0")
+    assert Workdir(workdir).saved_steps() == [7]
+    assert_embeds_as_stored(workdir)
