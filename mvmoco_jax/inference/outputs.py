@@ -24,12 +24,9 @@ def output_path(name: PathLike, runs: Iterable[RunRecord], images: PathLike = ""
     given = Path(name).expanduser().absolute()
     if (path := given.resolve()).exists() and not path.is_file():
         raise UserError(f"{name} is a folder or a device. Give the name of a file as --out.")
-    settings = [record.settings for record in runs]
-    inputs = [
-        str(images),
-        *(each.data.path for each in settings),
-        *(each.model.weights for each in settings),
-    ]
+    inputs = [str(images)]
+    for record in runs:
+        inputs += [record.settings.data.path, record.settings.model.weights]
     if path.exists() and (is_image(path) or any(is_part_of(path, each) for each in inputs if each)):
         raise UserError(
             f"--out would overwrite {name}, a picture or an input. Choose another file."
@@ -46,10 +43,7 @@ def _owner(path: Path) -> Path | None:
     """The workdir, of any run, that keeps something there."""
     for entry in (path, *path.parents):
         record = entry.parent / RECORD
-        if (
-            is_own_name(entry.name)
-            and record.is_file()
-            and b'"format_version"' in record.read_bytes()
-        ):
+        content = record.read_bytes() if is_own_name(entry.name) and record.is_file() else b""
+        if b'"format_version"' in content:
             return entry.parent
     return None

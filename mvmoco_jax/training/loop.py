@@ -27,7 +27,7 @@ from mvmoco_jax.workdir.checkpoints import CheckpointWriter
 from mvmoco_jax.workdir.workdir import Workdir
 
 Loader = ResidentLoader | StreamingLoader
-# Scores a backbone, and now and then calls the function, which may raise to stop it.
+# Scores a state, and now and then calls the function, which may raise to stop it.
 Score = Callable[[State, Frozen, Callable[[], None]], dict[str, float]]
 
 
@@ -43,7 +43,8 @@ def loop(
     """Trains to the last step. Whatever ends it earlier, a sound state is saved first."""
     settings, devices, last = trainer.settings, trainer.devices, trainer.length.total_steps
     step = saved = int(state.step)
-    steps_between_scores = settings.eval.every_epochs * trainer.length.steps_per_epoch
+    period = settings.eval.every_epochs * trainer.length.steps_per_epoch
+    steps_to_score = range(period, last, period) if period else ()
     with hosts.shared_errors():
         train_steps = _compile(trainer, state, frozen, loader.feed(step))
 
@@ -70,12 +71,7 @@ def loop(
                     state, history = train_steps(state, frozen, feed, trainer.step_key, count)
                 step += count
                 monitor.observe(range(step - count + 1, step + 1), history)
-                if (
-                    score
-                    and steps_between_scores
-                    and step % steps_between_scores == 0
-                    and step < last
-                ):
+                if score and step in steps_to_score:
                     profiler.reach(step, state)
                     monitor.add_scores(partial(_try_scoring, score, state, frozen, exchange))
                 status = next_status()

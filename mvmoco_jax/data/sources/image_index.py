@@ -101,10 +101,9 @@ class ImageIndex:
     def _stored(self) -> dict[str, ImageInfo]:
         try:
             rows = json.loads((self._cache / self._entry / "index.json").read_bytes())
-            infos = {name: ImageInfo(*row) for name, row in rows.items()}
+            return {name: ImageInfo(*row) for name, row in rows.items()}
         except (OSError, ValueError, TypeError, AttributeError):  # lost, or cut short by a crash
             return {}
-        return infos
 
     def _examine(self, name: str) -> ImageInfo:
         stamp = _stamp(self._root / name)
