@@ -6,9 +6,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 PathLike = str | os.PathLike[str]
+
+_PLAIN = re.compile(r"(?!/(gs|s3|az|hf)/)[\w/. -]+", re.ASCII)
 
 
 @contextmanager
@@ -29,9 +31,9 @@ def plain_path(path: Path) -> Iterator[Path]:
     Orbax takes brackets for a pattern, TensorStore takes a backslash for a slash, and `epath` takes
     /gs/ for a bucket. TensorStore and safetensors also need a path to be UTF-8.
     """
-    if re.fullmatch(r"(?!/(gs|s3|az|hf)/)[\w/. -]+", str(path), re.ASCII):
+    if _PLAIN.fullmatch(str(path)):
         yield path
         return
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory(dir=None if _PLAIN.fullmatch(gettempdir()) else "/tmp") as scratch:
         (link := Path(scratch, "link")).symlink_to(path.absolute())
         yield link

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 
 import chex
@@ -56,6 +57,14 @@ def test_any_path_holds_checkpoints_that_can_be_read(finished, tmp_path, folder)
     moved = Workdir((tmp_path / folder).rename(tmp_path / "plain") / "run")
     chex.assert_trees_all_equal(restore(moved, run.trainer.abstract()[0]).state, run.trained.state)
     (tmp_path / "plain").rename(tmp_path / folder)
+    assert restore(workdir, run.trainer.abstract()[0]).state.step == 12
+
+
+def test_so_does_a_temporary_directory_of_such_a_name(finished, tmp_path, monkeypatch):
+    (odd := tmp_path / "[tmp]").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(odd))
+    run, workdir = StoredRun(Workdir(finished[0])), Workdir(odd / "run")
+    save(workdir, run.trainer, run.trained.state)
     assert restore(workdir, run.trainer.abstract()[0]).state.step == 12
 
 
