@@ -14,7 +14,7 @@ from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from mvmoco_jax.augment.recipes import Source
 from mvmoco_jax.data.dataset import Images
-from mvmoco_jax.data.loaders.resident import ResidentLoader
+from mvmoco_jax.data.loaders.resident import resident_loader
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.evaluate.knn import knn_predict
 from mvmoco_jax.method.step import draw
@@ -49,7 +49,7 @@ class _Run:
         config, self.step = case.config, 0
         self.trainer = Pretrainer(case.config, case.inputs, case.length, Devices())
         pictures, replicated = Images.of(case.pixels(), "train"), self.trainer.devices.replicated
-        self.loader = ResidentLoader(pictures, config.batch_size, config.seed, 1, replicated)
+        self.loader = resident_loader(pictures, config.batch_size, config.seed, 1, replicated)
         self.state, self.frozen = self.trainer.initial()
         self.warm()
 

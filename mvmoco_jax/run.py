@@ -4,7 +4,6 @@ from collections import ChainMap
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.build import build_backbone
 from mvmoco_jax.config.fields import flatten
 from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.distributed import hosts
@@ -12,7 +11,7 @@ from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.evaluate.scores import Evaluator, Results
 from mvmoco_jax.evaluate.summary import summarise
 from mvmoco_jax.files import PathLike
-from mvmoco_jax.interop.files import to_safetensors
+from mvmoco_jax.interop.files import copy_of
 from mvmoco_jax.logging_state import logging_left_alone
 from mvmoco_jax.terminal import describe_skipped, say
 from mvmoco_jax.training.fit import fit
@@ -45,12 +44,12 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
     record, dataset, weights = prepared
     with workdir.claim(record) as record, naming_remedies(remedies(record.settings)):
         trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
-        evaluator, images = Evaluator(trainer, dataset), dataset.train.images
+        evaluator, images = Evaluator(record, trainer, dataset), dataset.train.images
         _introduce(record, dataset, trainer, workdir)
         workdir.note_skipped(dataset.skipped)
         if weights and START not in workdir.storage.names():
-            workdir.write(START, to_safetensors(weights))
-        start = weights.variables(build_backbone(record.settings)) if weights else None
+            workdir.write(START, copy_of(weights))
+        start = weights.variables(record.backbone) if weights else None
         try:
             command = workdir.resume_command
             trained = fit(trainer, workdir, images, start, command, evaluator.quick_scores)
@@ -74,5 +73,6 @@ def _introduce(record: RunRecord, dataset: Dataset, trainer: Pretrainer, workdir
         f"({record.data.images:,} images), {trainer.devices}, {trainer.precision}, in {workdir}"
     )
     if dataset.train.images.array is None:  # the user's own images
-        say(f"Chose {', '.join(f'{name}={fields[name]}' for name in record.chosen) or 'nothing'}.")
+        chosen = (f"{name}={fields[name]}" for name in record.chosen if fields[name])
+        say(f"Chose {', '.join(chosen) or 'nothing'}.")
     say("\n".join(dataset.describe()))

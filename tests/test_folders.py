@@ -7,7 +7,6 @@ import numpy as np
 
 from mvmoco_jax import evaluate_workdir, load_encoder, train
 from mvmoco_jax.cli.commands import main
-from mvmoco_jax.evaluate.summary import summarise
 from tests.support import (
     TINY,
     configured,
@@ -64,8 +63,3 @@ def test_a_run_without_labels_that_starts_from_another(streamed, tmp_path):
     labelled = evaluate_workdir(workdir, data=streamed[1])
     assert labelled["untrained"]["effective_rank"] == results(streamed[0])["effective_rank"]
     assert labelled["knn_top1"] == results(streamed[0])["knn_top1"]
-
-
-def test_a_run_that_ends_below_its_starting_weights_says_so(streamed):
-    scores = results(streamed[0]) | {"pretrained": True, "collapsed": False, "linear_top1": 1.0}
-    assert "below its starting weights: worse in" in summarise(scores).splitlines()[-1]

@@ -14,6 +14,7 @@ from mvmoco_jax.augment import colour, geometry
 from mvmoco_jax.augment.blur import blur
 
 BLUR_REFERENCE_SIZE = 224
+CROPS = ("centre", "whole")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class InputFormat(NamedTuple):
     size: int
     mean: tuple[float, ...]  # of each channel, on the 0-1 scale
     std: tuple[float, ...]
+    crop: str = "centre"  # how a picture of another shape becomes square, outside training
 
     @property
     def channels(self) -> int:

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mvmoco_jax.cli.flags import parse
@@ -15,13 +16,13 @@ from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import HostLost, Interrupted, UserError
 from mvmoco_jax.evaluate.command import evaluate_workdir
 from mvmoco_jax.inference.embed import embed
-from mvmoco_jax.inference.export import export_workdir
+from mvmoco_jax.inference.export import export
 from mvmoco_jax.report.page import write_report
 from mvmoco_jax.run import run
 from mvmoco_jax.sweep.plan import Sweep, load_sweep
 from mvmoco_jax.sweep.run import run_sweep
 from mvmoco_jax.terminal import say
-from mvmoco_jax.training.prepare import prepare
+from mvmoco_jax.training.prepare import prepare, prepare_and_place
 from mvmoco_jax.workdir.naming import RUNS, default_workdir
 from mvmoco_jax.workdir.workdir import Workdir
 
@@ -35,8 +36,11 @@ def _train(args: argparse.Namespace, overrides: Fields) -> None:
     base = (
         flatten(load_config(args.config)) if args.resume is None else _stored(Workdir(args.resume))
     )
-    prepared = prepare(base | overrides, workdir)
-    run(prepared, workdir or default_workdir(locate(args.config)[0].stem, base, prepared.record))
+    if workdir:
+        run(prepare(base | overrides, workdir), workdir)
+    else:
+        name = locate(args.config)[0].stem
+        run(*prepare_and_place(base | overrides, partial(default_workdir, name, base)))
 
 
 def _stored(workdir: Workdir) -> Fields:
@@ -70,9 +74,9 @@ def _perform(args: argparse.Namespace, overrides: Fields) -> None:
     elif args.command == "sweep":
         _sweep(args, overrides)
     elif args.command == "embed":
-        embed(args.workdir, args.images, args.out, args.step)
+        embed(args.encoder, args.images, args.out, args.step, args.size)
     elif args.command == "export":
-        lines = export_workdir(args.workdir, args.format, args.out, args.step)
+        lines = export(args.encoder, args.format, args.out, args.step, args.size)
         say(f"Wrote {args.out}. To load it:\n\n{lines}")
     else:
         say(f"Wrote {write_report(args.workdirs, args.out)}")

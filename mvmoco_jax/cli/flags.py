@@ -44,13 +44,30 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--resume", metavar="WORKDIR", help="continue from the stored config")
     train.add_argument("--workdir", help="a directory or a gs:// path (default: under runs/)")
 
-    def about_a_run(name: str, text: str) -> argparse.ArgumentParser:
+    def with_step(name: str, text: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        command.add_argument("workdir", metavar="WORKDIR")
-        command.add_argument("--step", type=int, help="the checkpoint (default: the newest)")
+        command.add_argument(
+            "--step", type=int, help="the checkpoint (default: the newest); 0 is the run's start"
+        )
         return command
 
-    evaluate = about_a_run("eval", "score a checkpoint")
+    def with_encoder(name: str, text: str) -> argparse.ArgumentParser:
+        command = with_step(name, text)
+        command.add_argument(
+            "encoder",
+            metavar="ENCODER",
+            help="a workdir, a weights file, a model's folder, or a name on Hugging Face",
+        )
+        command.add_argument(
+            "--size",
+            type=int,
+            metavar="PIXELS",
+            help="an image's side (default: the encoder's own)",
+        )
+        return command
+
+    evaluate = with_step("eval", "score a checkpoint")
+    evaluate.add_argument("workdir", metavar="WORKDIR")
     evaluate.add_argument("--data", metavar="PATH", help="the images (default: the run's own)")
     evaluate.add_argument(
         "--protocol",
@@ -99,13 +116,13 @@ def _parser() -> argparse.ArgumentParser:
             help="after how long a silent host counts as dead (default: %(default)s)",
         )
 
-    embedding = about_a_run("embed", "write an embedding for each image")
+    embedding = with_encoder("embed", "write an embedding for each image")
     embedding.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
     embedding.add_argument("--out", metavar="FILE.npz", required=True)
 
-    export = about_a_run("export", "write the encoder for another tool")
+    export = with_encoder("export", "write the encoder for another tool")
     export.add_argument("--format", choices=FORMATS, required=True)
-    export.add_argument("--out", metavar="FILE", required=True)
+    export.add_argument("--out", metavar="FILE", required=True, help="a folder, for transformers")
 
     report = commands.add_parser("report", help="write an HTML page about runs", allow_abbrev=False)
     report.add_argument("workdirs", metavar="WORKDIR", nargs="+")

@@ -5,17 +5,28 @@ No choice depends on the machine, so the same command resumes anywhere.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
+from mvmoco_jax.config.build import build_pairing, kept_bytes_per_view, shares_frozen_blocks
 from mvmoco_jax.config.fields import Fields, to_settings
-from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.config.schema import MAX_KEPT_BYTES, Settings
 from mvmoco_jax.config.setting import AUTO
-from mvmoco_jax.models.families import BACKBONES
+from mvmoco_jax.models.families import make_backbone
 from mvmoco_jax.models.family import Architecture
 from mvmoco_jax.optim.schedules import RunLength, peak_rate
 
 LARGEST_SIZE = 128  # of a view, where it is chosen
 _SMALLEST_SIZE, _SMALLEST_PRETRAINED_SIZE = 16, 64
 _FROM_SCRATCH = {"model.backbone": "resnet18", "model.width": 64}
+_KEPT_VIEWS, _ADAPTING_EPOCHS = 6, 8
+_TEACHER_FEATURES, _TEACHER_SCALE = 512, 3
+
+
+class Pretrained(NamedTuple):
+    """What is known of starting weights, or of a teacher."""
+
+    architecture: Architecture
+    size: int | None  # of the images that it is made for
 
 
 def resolve(
@@ -23,7 +34,8 @@ def resolve(
     images: int,
     side: int | None = None,
     fits: Callable[[int], bool] = lambda size: True,
-    architecture: Architecture | None = None,
+    start: Pretrained | None = None,
+    teacher: Pretrained | None = None,
 ) -> Settings:
     """Turns a config's fields into a run's settings.
 
@@ -32,26 +44,68 @@ def resolve(
         images: how many there are to train on.
         side: their median shorter side, where it is known.
         fits: whether they can live on the device, given the size of a view.
-        architecture: that of the starting weights.
+        start: the starting weights.
+        teacher: the model that `method.teacher` names.
     """
-    network = architecture.fields() if architecture else _FROM_SCRATCH
+    fields = _with_network(fields, start)
+    own_size = (start and start.size) or 0
     # At twice the view's size, a crop of a quarter of the area is still sharp. That size is needed
     # to read the data, and so does not depend on it.
-    view = _given(fields, "data.image_size", LARGEST_SIZE)
-    fields = _filled(fields, {**network, "data.stored_size": 2 * view})
-    fields = _with_batches(_with_view_size(fields, side), images)
-    loader = "resident" if fits(fields["data.image_size"]) else "streaming"
+    sizes = own_size, _given(fields, "encoder.size", 0), _given(fields, "method.teacher_size", 0)
+    stored = max(2 * _given(fields, "data.image_size", LARGEST_SIZE), *sizes)
+    fields = _with_view_size(_filled(fields, {"data.stored_size": stored}), side, own_size)
+    fields = _with_teacher(_with_batches(fields, images), teacher)
+    size = fields["data.image_size"]
+    loader = "resident" if fits(size) else "streaming"
+    choices = {"data.loader": loader, "encoder.size": max(size, own_size), "encoder.crop": "whole"}
     length = RunLength.of(fields["epochs"], images, fields["batch_size"])
-    return to_settings(_with_rates(_filled(fields, {"data.loader": loader}), length.total_steps))
+    fields = _with_rates(_filled(fields, choices), length.total_steps)
+    if fields["data.kept_views"] == AUTO:
+        kept = _kept_views(to_settings(fields | {"data.kept_views": 0}), images)
+        fields = fields | {"data.kept_views": kept}
+    return to_settings(fields)
 
 
-def _with_view_size(fields: Fields, side: int | None) -> Fields:
+def _with_network(fields: Fields, start: Pretrained | None) -> Fields:
+    network = start.architecture.fields() if start else _FROM_SCRATCH
+    if fields["model.backbone"] not in (AUTO, network["model.backbone"]):
+        network = network | {"model.options": ""}  # another backbone has other options
+    return _filled(fields, {"model.options": "", **network})
+
+
+def _with_teacher(fields: Fields, teacher: Pretrained | None) -> Fields:
+    size = features = 0
+    if teacher:
+        backbone, view = make_backbone(teacher.architecture), fields["data.image_size"]
+        enlarged = math.ceil(_TEACHER_SCALE * view / backbone.patch_size) * backbone.patch_size
+        size = min(teacher.size or _multiple(view, backbone.patch_size), enlarged)
+        features = min(backbone.features, _TEACHER_FEATURES)
+    return _filled(fields, {"method.teacher_size": size, "method.teacher_features": features})
+
+
+def _kept_views(settings: Settings, images: int) -> int:
+    """As many as fit, if that is enough for variety and each would be used again."""
+    if settings.augment.views or not settings.model.trained_blocks:
+        return 0
+    if settings.method.grid > 1 or not shares_frozen_blocks(settings):
+        return 0
+    per_step = build_pairing(settings.method).views
+    kept = min(
+        max(_KEPT_VIEWS, per_step + 1), MAX_KEPT_BYTES // (images * kept_bytes_per_view(settings))
+    )
+    return kept if per_step < kept < per_step * settings.epochs else 0
+
+
+def _with_view_size(fields: Fields, side: int | None, own_size: int) -> Fields:
+    if fields["model.trained_blocks"] and own_size:
+        side = own_size // 2  # frozen blocks cannot adjust to the pictures' own scale
     smallest = _SMALLEST_PRETRAINED_SIZE if fields["model.weights"] else _SMALLEST_SIZE
     size, grid = min(max(side or LARGEST_SIZE, smallest), LARGEST_SIZE), fields["method.grid"]
     size = _multiple(size, math.lcm(8, grid))
     small = _given(fields, "data.image_size", size) <= 48
     fields = _filled(fields, {"model.stem": "cifar" if small else "imagenet"})
-    patch_size = BACKBONES[fields["model.backbone"]](stem=fields["model.stem"]).patch_size
+    architecture = Architecture(*(fields[f"model.{name}"] for name in Architecture._fields))
+    patch_size = make_backbone(architecture).patch_size
     return _filled(fields, {"data.image_size": _multiple(size, grid * patch_size)})
 
 
@@ -59,10 +113,15 @@ def _with_batches(fields: Fields, images: int) -> Fields:
     limit = min(2 * math.sqrt(images), 512, images, _given(fields, "method.queue_size", images))
     batch = _given(fields, "batch_size", max(_power_of_two(limit), 2))
     groups = [n for n in range(1, max(batch // 32, 2) + 1) if batch % n == 0 and n < batch]
+    epochs = 10 if fields["model.weights"] else 100
+    if fields[
+        "model.trained_blocks"
+    ]:  # a few blocks have learned what they can in some hundred steps
+        epochs = min(max(round(_ADAPTING_EPOCHS * math.sqrt(3000 / images)), 1), _ADAPTING_EPOCHS)
     return _filled(
         fields,
         {
-            "epochs": 10 if fields["model.weights"] else 100,
+            "epochs": epochs,
             "batch_size": batch,
             "model.bn_groups": max(groups, default=1),
             # In a longer queue, too many negatives would be stale or the image's own.

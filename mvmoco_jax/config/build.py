@@ -1,8 +1,10 @@
 """Turns settings into the objects that the step computes with."""
 
+import math
 from dataclasses import asdict
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import optax
 
@@ -13,9 +15,11 @@ from mvmoco_jax.method.ema import ema_keys
 from mvmoco_jax.method.method import Method, Target
 from mvmoco_jax.method.objectives import OBJECTIVES
 from mvmoco_jax.method.pairing import LOCAL_AREA, Pairing, pair
-from mvmoco_jax.method.queries import VARIANTS, Patching, Sample
+from mvmoco_jax.method.queries import VARIANTS, Patching, Sample, Variant
+from mvmoco_jax.method.teacher import teacher_keys
 from mvmoco_jax.models.backbone import Backbone
-from mvmoco_jax.models.families import BACKBONES
+from mvmoco_jax.models.families import make_backbone
+from mvmoco_jax.models.family import Architecture
 from mvmoco_jax.models.heads import Head, parse_head
 from mvmoco_jax.models.network import Network, cancelled_offsets
 from mvmoco_jax.optim.optimizers import make_optimizer
@@ -24,22 +28,44 @@ from mvmoco_jax.optim.schedules import RunLength, momentum_schedule, peak_rate, 
 
 def build_backbone(settings: Settings, precision: str = "float32") -> Backbone:
     model = settings.model
-    return BACKBONES[model.backbone](
-        width=model.width,
-        stem=model.stem,
+    return make_backbone(
+        Architecture(model.backbone, model.width, model.stem, model.options),
         image_size=settings.data.image_size,
         groups=model.bn_groups,
         zero_last_scale=model.zero_last_scale,
         frozen_statistics=bool(model.weights) and model.freeze_pretrained_statistics,
+        trained_blocks=model.trained_blocks,
         remat=model.remat,
         dtype=jnp.dtype(precision),
     )
 
 
 def build_network(settings: Settings, precision: str) -> Network:
-    texts, dtype = (settings.model.projector, settings.model.predictor), jnp.dtype(precision)
-    projector, predictor = (Head(parse_head(text), dtype) for text in texts)
-    return Network(build_backbone(settings, precision), projector, predictor)
+    model, method = settings.model, settings.method
+
+    def head(*texts: str) -> Head:
+        return Head(sum(map(parse_head, texts), ()), jnp.dtype(precision))
+
+    return Network(
+        build_backbone(settings, precision),
+        # Only EMA targets need these two.
+        head(model.projector) if method.targets else head(),
+        head(model.predictor) if method.targets else head(),
+        head(model.teacher_head, f"{method.teacher_features} bias") if method.teacher else None,
+    )
+
+
+def shares_frozen_blocks(settings: Settings) -> bool:
+    """Whether queries come from whole views, so that their frozen part is the keys' too."""
+    whole = all(source.variant == Variant() for source in build_pairing(settings.method).queries)
+    return whole and build_backbone(settings).frozen_blocks > 0
+
+
+def kept_bytes_per_view(settings: Settings) -> int:
+    backbone = build_backbone(settings)
+    apply = partial(backbone.apply, method=Backbone.activations)
+    example = jax.eval_shape(partial(backbone.example, 3))
+    return 2 * math.prod(jax.eval_shape(apply, backbone.abstract_variables(3), example).shape[1:])
 
 
 def _peak_rate(settings: Settings) -> float:
@@ -89,6 +115,7 @@ def build_pairing(method: MethodSettings) -> Pairing:
         every_view=method.every_view,
         same_view=method.same_view,
         local_crops=method.local_crops,
+        teacher=bool(method.teacher),
     )
 
 
@@ -97,20 +124,25 @@ def build_targets(settings: Settings, network: Network) -> tuple[Target, ...]:
     objective = partial(OBJECTIVES[method.objective], temperature=method.temperature)
     copies = range(method.targets) if method.topology == "chain" else [0] * method.targets
     shuffled = settings.model.bn_groups > 1
-    return tuple(Target(partial(ema_keys, network, i), objective, shuffled) for i in copies)
+    averages = [Target(partial(ema_keys, network, i), objective, shuffled) for i in copies]
+    teacher = Target(teacher_keys, objective, head="teacher_head", weight=method.teacher_weight)
+    return (*averages, teacher) if method.teacher else tuple(averages)
 
 
 def build_method(settings: Settings, length: RunLength, precision: str) -> Method:
     method, pairing = settings.method, build_pairing(settings.method)
     network = build_network(settings, precision)
-    terms = sum(source.weight * len(source.keys) for source in pairing.queries)
+    if shares_frozen_blocks(settings):
+        network = network.clone(backbone=network.backbone.clone(takes_activations=True))
+    targets = build_targets(settings, network)
+    terms = sum(q.weight * targets[key.target].weight for q in pairing.queries for key in q.keys)
     scales = {"mean": 1 / terms, "sum": 1.0, "two_tau": 2 * method.temperature}
     return Method(
         network=network,
         optimizer=build_optimizer(settings, length),
         rate=build_rate(settings, length),
-        targets=build_targets(settings, network),
-        ema_copies=method.targets if method.topology == "chain" else 1,
+        targets=targets,
+        ema_copies=method.targets if method.topology == "chain" else min(method.targets, 1),
         momentum=momentum_schedule(method.momentum_schedule, method.momentum, length.total_steps),
         queue_size=None if method.negatives == "batch" else method.queue_size,
         batch_negatives=method.negatives != "queue",

@@ -14,8 +14,29 @@ _BEFORE_THEY_EXISTED: Fields = {
     "optimizer.base_batch_size": 0,
     # Added in format 2.
     "method.objective": "info_nce",
+    "data.kept_views": 0,
+    "model.trained_blocks": 0,
+    "model.options": "",
+    "model.teacher_head": "1024 bn relu",
+    "encoder.crop": "centre",
+    "method.teacher": "",
+    "method.teacher_size": 0,
+    "method.teacher_features": 0,
+    "method.teacher_weight": 1.0,
 }
+# Those of them that the same command now leaves "auto".
+_NOW_CHOSEN = (
+    "model.options",
+    "encoder.size",
+    "encoder.crop",
+    "method.teacher_size",
+    "method.teacher_features",
+)
 
 
 def migrate(stored: Fields) -> Fields:
-    return _BEFORE_THEY_EXISTED | stored
+    return _BEFORE_THEY_EXISTED | {"encoder.size": stored["data.image_size"]} | stored
+
+
+def migrate_chosen(stored: Fields, chosen: list[str]) -> tuple[str, ...]:
+    return (*chosen, *(name for name in _NOW_CHOSEN if name not in stored))

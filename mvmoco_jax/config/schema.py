@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mvmoco_jax.augment.geometry import INTERPOLATIONS
-from mvmoco_jax.augment.recipes import RECIPES
+from mvmoco_jax.augment.recipes import CROPS, RECIPES
 from mvmoco_jax.config.presets import BN_PREDICTOR, BN_PROJECTOR, DEFAULT_PRESET, PRESETS
 from mvmoco_jax.config.setting import (
     AUTO,
@@ -31,7 +31,8 @@ from mvmoco_jax.optim.optimizers import OPTIMIZERS
 from mvmoco_jax.optim.schedules import MOMENTUM_SCHEDULES, RATE_SCHEDULES
 
 MAX_STEPS = 2**31 - 1  # the state counts them in int32
-MAX_EPOCHS, MAX_BATCH_SIZE = 1_000_000, 65_536
+MAX_EPOCHS, MAX_BATCH_SIZE, MAX_IMAGE_SIZE = 1_000_000, 65_536, 2048
+MAX_KEPT_BYTES = 2 * 2**30  # of kept views, which any accelerator can spare
 _STEPS = between(0, MAX_STEPS)
 
 
@@ -43,7 +44,9 @@ class DataSettings:
         "the set to use without a path: `cifar10`, `cifar100` or `digits`. Empty demands a path",
         resumable=True,
     )
-    image_size: int = setting(32, "the side of a view, in pixels", between(2, 2048), auto=True)
+    image_size: int = setting(
+        32, "the side of a view, in pixels", between(2, MAX_IMAGE_SIZE), auto=True
+    )
     labels: str = setting(
         AUTO,
         "`folders` takes the first level of folders as classes. `none` trains on every image, "
@@ -65,6 +68,13 @@ class DataSettings:
         one_of(("resident", "streaming")),
         auto=True,
     )
+    kept_views: int = setting(
+        0,
+        "with frozen blocks, so many views of each image are drawn once, and the blocks' output "
+        "for them is kept, in at most 2 GiB. 0 draws new views at every step",
+        between(0, 256),
+        auto=True,
+    )
     workers: int = setting(
         0, "threads that decode for training; 0 for one a core", between(0, 1024), resumable=True
     )
@@ -73,6 +83,11 @@ class DataSettings:
 @dataclass(frozen=True)
 class ModelSettings:
     weights: str = setting("", "pretrained weights to start from")
+    trained_blocks: int = setting(
+        0,
+        "only so many last blocks of a pretrained backbone learn; 0 for all of it",
+        between(0, 1024),
+    )
     freeze_pretrained_statistics: bool = setting(
         True, "a pretrained backbone keeps its batch-norm statistics"
     )
@@ -80,7 +95,7 @@ class ModelSettings:
     width: int = setting(
         64,
         "channels of a ResNet's first stage. `vit_small` has 6 times as many features and "
-        "`vit_base` 12 times, so 64 is the standard network",
+        "`vit_base` 12 times, so 64 is the standard network. For `vit` and `dinov2`, the features",
         between(1, 1024),
         auto=True,
     )
@@ -90,6 +105,9 @@ class ModelSettings:
         "have 4 or 16 pixels a side",
         one_of(STEMS),
         auto=True,
+    )
+    options: str = setting(
+        AUTO, "how the backbone differs from the standard one, as in `depth=24 heads=16`", auto=True
     )
     bn_groups: int = setting(
         1,
@@ -108,12 +126,51 @@ class ModelSettings:
     predictor: str = setting(
         BN_PREDICTOR, "the online network's further head; empty for none. It keeps the width"
     )
+    teacher_head: str = setting(
+        "1024 bn relu", "the layers between the backbone and a last one that predicts a teacher"
+    )
+
+
+@dataclass(frozen=True)
+class EncoderSettings:
+    """How images are shown to the trained backbone, for scores, embeddings and exports."""
+
+    size: int = setting(
+        AUTO,
+        "the side of an encoded image. `auto` is a view's, or a pretrained model's own if larger",
+        between(2, MAX_IMAGE_SIZE),
+        auto=True,
+        resumable=True,
+    )
+    crop: str = setting(
+        "centre",
+        "a picture is cropped to its centre, or squeezed whole into the square",
+        one_of(CROPS),
+        auto=True,
+        resumable=True,
+    )
 
 
 @dataclass(frozen=True)
 class MethodSettings:
     objective: str = setting("info_nce", "the loss of each term", one_of(OBJECTIVES))
-    targets: int = setting(2, "EMA encoders, each with its own view", between(1, 16))
+    targets: int = setting(
+        2, "EMA encoders, each with its own view; 0 needs a teacher", between(0, 16)
+    )
+    teacher: str = setting("", "a frozen model or an earlier run, as one more target")
+    teacher_size: int = setting(
+        AUTO,
+        "the side at which the teacher sees each image. `auto` is its own, up to 3 times a view's",
+        between(0, MAX_IMAGE_SIZE),
+        auto=True,
+    )
+    teacher_features: int = setting(
+        AUTO,
+        "the principal components of its features that make a key. `auto` is all, up to 512",
+        between(0, 65_536),
+        auto=True,
+    )
+    teacher_weight: float = setting(1.0, "of its terms, where an EMA target's have 1", POSITIVE)
     topology: str = setting(
         "chain",
         "each target follows the one before it, or all follow the online network",
@@ -249,9 +306,10 @@ class EvalSettings:
         between(0, MAX_EPOCHS),
         resumable=True,
     )
-    neighbours: int = setting(
+    neighbours: int | Auto = setting(
         200,
-        "for kNN; at most a tenth of the training images vote",
+        "for kNN; at most a tenth of the training images vote. `auto` is 20, or fewer for small "
+        "classes",
         between(1, 100_000),
         resumable=True,
     )
@@ -277,6 +335,7 @@ class Settings:
 
     data: DataSettings
     model: ModelSettings
+    encoder: EncoderSettings
     method: MethodSettings
     augment: AugmentSettings
     optimizer: OptimizerSettings
@@ -289,8 +348,8 @@ class Settings:
     )
     epochs: int = setting(
         200,
-        "an epoch leaves out the images that do not fill a last batch",
-        between(1, MAX_EPOCHS),
+        "an epoch leaves out the images that do not fill a last batch. 0 only scores",
+        between(0, MAX_EPOCHS),
         auto=True,
     )
     batch_size: int = setting(
@@ -302,6 +361,7 @@ class Settings:
     precision: str = setting(
         AUTO,
         "of the networks' arithmetic. `auto` is bfloat16 on TPUs, and on GPUs from Ampere on. "
+        "So it is for a ViT with frozen blocks on a CPU that has it. "
         "Weights, statistics, loss and evaluation are always float32",
         one_of((AUTO, "float32", "bfloat16")),
     )

@@ -25,11 +25,16 @@ def resized_side(size: int) -> int:
     return round(size * _IMAGENET_RESIZE / _IMAGENET_SIZE) if size >= _IMAGENET_SIZE else size
 
 
-def fit(image: Resizable, size: int) -> Pixels:
-    """The centre of an image whose shorter side is resized to `size`, or to 256 for 224."""
+def fit(image: Resizable, size: int, crop: str = "centre") -> Pixels:
+    """A square of the whole image, or of its centre.
+
+    For the centre, the shorter side is resized to `size`, or to 256 for 224.
+    """
     height, width = image.size[::-1] if isinstance(image, Image.Image) else image.shape[:2]
     if (height, width) == (size, size):
         return np.asarray(image)
+    if crop == "whole":
+        return resize(image, (size, size), "bilinear")
     side = min(height, width) * size / resized_side(size)
     box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
     return resize(image, (size, size), "bilinear", box=box)

@@ -1,6 +1,7 @@
 """The devices as one mesh: batches are split over it, everything else is replicated."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +19,8 @@ _CPU_OPTIONS = {
 }
 # Optimising a program that runs once takes a CPU longer than running it.
 _CPU_OPTIONS_ONCE = {"xla_backend_optimization_level": 0}
+_BLOCK_PER_DEVICE = 128
+_PIXELS_PER_CPU = 2**17  # in a block; with more, each call asks the system for its memory anew
 
 
 def place(array: Any, sharding: NamedSharding) -> jax.Array:
@@ -68,10 +71,22 @@ class Devices:
         """The split batch of which this host has those rows."""
         return jax.make_array_from_process_local_data(self.split, own)
 
-    def precision(self, setting: str) -> str:
+    def block(self, images: int, pixels: int) -> int:
+        """How many images to encode at once. Each device gets a power of two, for few shapes."""
+        limit = _PIXELS_PER_CPU // pixels if self.are_cpus else _BLOCK_PER_DEVICE
+        most = min(images // self.count, limit)
+        return self.count * min(_BLOCK_PER_DEVICE, 1 << most.bit_length())
+
+    def precision(self, setting: str, on_cpus_too: bool = False) -> str:
         """Resolves "auto" to bfloat16 where the hardware has it: TPUs, and GPUs from Ampere on."""
         if setting != "auto":
             return setting
+        if self.are_cpus:
+            return "bfloat16" if on_cpus_too and _cpu_has_bfloat16() else "float32"
         capability = str(getattr(self.first, "compute_capability", ""))
-        before_ampere = capability.startswith(("5.", "6.", "7."))
-        return "float32" if self.are_cpus or before_ampere else "bfloat16"
+        return "float32" if capability.startswith(("5.", "6.", "7.")) else "bfloat16"
+
+
+def _cpu_has_bfloat16() -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "avx512_bf16" in info.read_text()

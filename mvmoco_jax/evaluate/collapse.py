@@ -51,7 +51,7 @@ def output_spread(trainer: Trainer, variables: Variables, split: Split) -> float
     def measure(variables: Any, sample: jax.Array) -> Any:
         return network.apply(variables, sample, method=smaller_spread)
 
-    sample = np.stack(list(fitted(split.sample(_SAMPLE).images, trainer.inputs.size)))
+    sample = np.stack(list(fitted(split.sample(_SAMPLE).images, trainer.inputs)))
     return float(trainer.devices.jit(measure)(variables, sample))
 
 

@@ -52,7 +52,7 @@ def evaluate_workdir(
     if data:
         tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
     if protocol == QUICK:
-        results = Evaluator(run.trainer, dataset).results(run.trained, run.start)
+        results = Evaluator(run.record, run.trainer, dataset).results(run.trained, run.start)
     else:
         with naming_remedies("use more devices, or a lower --batch-size"):
             results = _by_protocol(run, dataset, protocol, changes)

@@ -1,6 +1,7 @@
-"""The weighted nearest-neighbour classifier."""
+"""Scores by nearest neighbours: the weighted classifier, and retrieval."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +11,51 @@ from jax.typing import ArrayLike
 from mvmoco_jax.method.objectives import normalise
 
 TEMPERATURE = 0.1
+_USUAL_VOTERS, _RETRIEVED = 20, 10
 _BLOCK = 256  # test images at a time, so that the whole similarity matrix never exists
 
 
 def knn_predict(
     train: ArrayLike, labels: ArrayLike, test: ArrayLike, classes: int, neighbours: int
 ) -> np.ndarray:
-    """Each test row's class, by votes weighted exp(cosine similarity / 0.1).
-
-    At most a tenth of the training images vote, or on a small set every class would.
-    """
-    neighbours = min(neighbours, max(np.size(labels) // 10, 1))
+    """Each test row's class, by votes weighted exp(cosine similarity / 0.1)."""
     return np.asarray(_predict(train, labels, test, classes, neighbours))
+
+
+def voters(labels: np.ndarray, setting: int | str) -> int:
+    """At most a tenth of the training images, or on a small set every class would vote.
+
+    "auto" also takes at most half of a small class, which could otherwise never win. A quarter of
+    the classes may be smaller still, so that a stray one does not decide.
+    """
+    if isinstance(setting, str):
+        sizes = np.unique(labels, return_counts=True)[1]
+        setting = min(_USUAL_VOTERS, int(np.quantile(sizes, 0.25, method="lower")) // 2)
+    return max(min(setting, len(labels) // 10), 1)
+
+
+def retrieval_precision(
+    train: ArrayLike, labels: np.ndarray, test: ArrayLike, truth: np.ndarray
+) -> np.ndarray:
+    """For each test row, the share of its 10 nearest training rows that have its class.
+
+    Of a class with fewer rows than that, only so many are retrieved.
+    """
+    nearest = np.asarray(_nearest(train, test, min(_RETRIEVED, len(labels)))[1])
+    wanted = np.bincount(labels, minlength=truth.max() + 1)[truth].clip(1, _RETRIEVED)
+    hits = (labels[nearest] == truth[:, None]) & (np.arange(nearest.shape[1]) < wanted[:, None])
+    return np.asarray(hits.sum(axis=1) / wanted)
+
+
+@partial(jax.jit, static_argnames="count")
+def _nearest(train: jax.Array, test: jax.Array, count: int) -> Any:
+    """The cosine similarities and the rows of each test row's nearest, in order."""
+    train = normalise(train)
+
+    def search(row: jax.Array) -> Any:
+        return jax.lax.top_k(jnp.dot(train, row, precision="highest"), count)
+
+    return jax.lax.map(search, normalise(test), batch_size=_BLOCK)
 
 
 @partial(jax.jit, static_argnames=("classes", "neighbours"))

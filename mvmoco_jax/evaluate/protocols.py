@@ -37,7 +37,7 @@ class Protocol(NamedTuple):
         trust = [optax.scale_by_trust_ratio(trust_coefficient=_TRUST)] if self.lars else []
         start = uniform(backbone.features**-0.5)
         return Classifier(
-            backbone=backbone.clone(groups=1, frozen_statistics=False),
+            backbone=backbone.clone(groups=1, frozen_statistics=False, trained_blocks=0),
             classes=classes,
             head_start=start if self.backbone_rate else jax.nn.initializers.normal(0.01),
             direction=optax.chain(optax.trace(_MOMENTUM), *trust),

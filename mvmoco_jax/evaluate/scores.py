@@ -1,89 +1,135 @@
 """Scores a state, beside the state that its run started from."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mvmoco_jax.config.build import build_backbone
+from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.schema import Settings
-from mvmoco_jax.data.dataset import Dataset, Split
+from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.errors import Diverged
 from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
-from mvmoco_jax.evaluate.knn import knn_predict
+from mvmoco_jax.evaluate.gains import judge, paired_interval
+from mvmoco_jax.evaluate.knn import knn_predict, retrieval_precision, voters
 from mvmoco_jax.evaluate.linear import linear_predict
 from mvmoco_jax.inference.encoder import Encoder, Features
 from mvmoco_jax.method.state import Frozen, State
 from mvmoco_jax.models.backbone import Variables
 from mvmoco_jax.training.fit import Trained
 from mvmoco_jax.training.trainer import Trainer
+from mvmoco_jax.workdir.record import RunRecord
 
 Results = dict[str, Any]
+_LABELLED = ("knn_top1", "linear_top1", "precision_at_10")
+
+
+class Measured(NamedTuple):
+    by_image: dict[str, np.ndarray]  # each test image's score, from 0 to 1
+    effective_rank: float
+
+    def scores(self) -> dict[str, float]:
+        means = {key: round(100 * float(each.mean()), 2) for key, each in self.by_image.items()}
+        return means | {"effective_rank": round(self.effective_rank, 2)}
 
 
 def scoring_settings(settings: Settings) -> Results:
     """Those that change a checkpoint's quick scores."""
-    return {"neighbours": settings.eval.neighbours, "train_images": settings.eval.train_images}
+    scoring = {"neighbours": settings.eval.neighbours, "train_images": settings.eval.train_images}
+    size, crop = settings.encoder.size, settings.encoder.crop
+    as_trained = (size, crop) == (settings.data.image_size, "centre")
+    return scoring if as_trained else scoring | {"size": size, "crop": crop}
 
 
 class Evaluator:
-    def __init__(self, trainer: Trainer, dataset: Dataset) -> None:
-        self._trainer, self._dataset = trainer, dataset
-        self._train = dataset.train.sample(trainer.settings.eval.train_images)
-
-    def scores(
-        self,
-        state: State,
-        frozen: Frozen,
-        *,
-        linear: bool = True,
-        between_blocks: Callable[[], None] = lambda: None,
-    ) -> dict[str, float]:
-        """Without labels, only the effective rank."""
-        trainer, backbone = self._trainer, build_backbone(self._trainer.settings)
-        encode = Encoder(backbone, state.backbone(frozen), trainer.inputs, trainer.devices)
-
-        def features(split: Split) -> Features:
-            encoded = encode(split.images, between_blocks)
-            if not np.isfinite(encoded).all():
-                raise Diverged(f"The features are not finite at step {int(state.step)}.")
-            return encoded
-
-        train, scores = features(self._train), {}
-        if (test := self._dataset.test) and (labels := self._train.labels) is not None:
-            problem = (train, labels, features(test), len(self._dataset.classes))
-            neighbours = trainer.settings.eval.neighbours
-            scores["knn_top1"] = _top1(knn_predict(*problem, neighbours), test)
-            if linear:
-                scores["linear_top1"] = _top1(linear_predict(*problem), test)
-        return scores | {"effective_rank": round(effective_rank(train), 2)}
+    def __init__(self, record: RunRecord, trainer: Trainer, dataset: Dataset) -> None:
+        self._record, self._trainer, self._dataset = record, trainer, dataset
+        self._train = dataset.train.sample(record.settings.eval.train_images)
+        self._test = dataset.test if self._train.labels is not None else None
 
     def quick_scores(
         self, state: State, frozen: Frozen, between_blocks: Callable[[], None]
     ) -> dict[str, float]:
         """Those that are logged during training."""
-        return self.scores(state, frozen, linear=False, between_blocks=between_blocks)
+        inputs = self._record.encoder_inputs
+        (features,) = self._encode(int(state.step), inputs, between_blocks, state.backbone(frozen))
+        return self._measure(features, only_knn=True).scores()
 
     def results(self, trained: Trained, start: Variables | None) -> Results:
         """The content of `results.json`."""
-        state, frozen, devices = trained
-        scores, untrained = self.scores(state, frozen), self.scores(*self._trainer.initial(start))
+        (state, frozen, devices), record = trained, self._record
+        after, before = self._measure_both(trained, start)
         spread = output_spread(self._trainer, state.variables(frozen), self._train)
-        unscored = dict.fromkeys(("knn_top1", "linear_top1"))
+        step, unscored = int(state.step), dict.fromkeys(_LABELLED)
+        intervals = {
+            key: paired_interval(after.by_image[key], before.by_image[key])
+            for key in (after.by_image if step else ())
+        }
         return {
-            "step": int(state.step),
+            "step": step,
             "devices": devices,
             "data": self._dataset.name,
-            "eval": scoring_settings(self._trainer.settings),
-            "collapsed": has_collapsed(
-                spread, scores["effective_rank"], untrained["effective_rank"]
-            ),
-            **unscored | scores,
+            "eval": scoring_settings(record.settings),
+            "collapsed": has_collapsed(spread, after.effective_rank, before.effective_rank),
+            **unscored | after.scores(),
+            "size": (record.encoder_inputs if step else record.start_inputs).size,
+            **self._about_the_labels(),
             "output_spread": round(spread, 4),
             "pretrained": start is not None,
-            "untrained": unscored | untrained,
+            "untrained": unscored | before.scores() | {"size": record.start_inputs.size},
+            "gain_intervals": intervals,
+            "verdict": judge(intervals) if intervals else None,
         }
 
+    def _measure_both(self, trained: Trained, start: Variables | None) -> list[Measured]:
+        record, step = self._record, int(trained.state.step)
+        if start is None:
+            state, frozen = self._trainer.initial()
+            start = state.backbone(frozen)
+        first, last = (record.start_inputs, start), trained.state.backbone(trained.frozen)
 
-def _top1(predictions: np.ndarray, test: Split) -> float:
-    return round(100 * float(np.mean(predictions == test.labels)), 2)
+        def measure(inputs: InputFormat, *variables: Variables) -> list[Measured]:
+            encoded = self._encode(step, inputs, lambda: None, *variables)
+            return list(map(self._measure, encoded))
+
+        if not step:
+            return 2 * measure(*first)
+        if record.backbone.frozen_blocks and record.start_inputs == record.encoder_inputs:
+            return measure(record.encoder_inputs, last, start)
+        return measure(record.encoder_inputs, last) + measure(*first)
+
+    def _encode(
+        self, step: int, inputs: InputFormat, between: Callable[[], None], *variables: Variables
+    ) -> list[tuple[Features, ...]]:
+        """For each of the variables, the training images' features, and any test images'."""
+        first, *beside = variables
+        encode = Encoder(self._record.backbone, first, inputs, self._trainer.devices, beside)
+        splits = [encode(split.images, between) for split in (self._train, self._test) if split]
+        if not all(np.isfinite(features).all() for features in splits):
+            raise Diverged(f"The features are not finite at step {step}.")
+        return list(zip(*(np.hsplit(x, len(variables)) for x in splits), strict=True))
+
+    def _measure(self, features: tuple[Features, ...], only_knn: bool = False) -> Measured:
+        """Without labels, only the effective rank."""
+        scores, train = {}, features[0]
+        if self._test:
+            test, (labels, truth), classes = features[1], self._labels(), len(self._dataset.classes)
+            neighbours = voters(labels, self._record.settings.eval.neighbours)
+            scores["knn_top1"] = knn_predict(train, labels, test, classes, neighbours) == truth
+            if not only_knn:
+                scores["linear_top1"] = linear_predict(train, labels, test, classes) == truth
+                scores["precision_at_10"] = retrieval_precision(train, labels, test, truth)
+        return Measured(scores, effective_rank(train))
+
+    def _about_the_labels(self) -> Results:
+        if self._test is None:
+            return {"neighbours": None, "majority_top1": None}
+        labels, truth = self._labels()
+        return {
+            "neighbours": voters(labels, self._record.settings.eval.neighbours),
+            "majority_top1": round(100 * float(np.mean(truth == np.bincount(labels).argmax())), 2),
+        }
+
+    def _labels(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self._test is not None
+        return np.asarray(self._train.labels), np.asarray(self._test.labels)

@@ -1,12 +1,11 @@
 """A stored run with its whole network and its own data, as scoring needs them."""
 
-from mvmoco_jax.config.build import build_backbone
 from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.data.sources import load_dataset
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.errors import UserError
-from mvmoco_jax.interop.sources import starting_weights
+from mvmoco_jax.interop.sources import starting_variables
 from mvmoco_jax.training.fit import Trained, frozen_weights
 from mvmoco_jax.training.pretrain import Pretrainer
 from mvmoco_jax.workdir.checkpoints import require_same_step, restore
@@ -19,10 +18,11 @@ class StoredRun:
     def __init__(self, workdir: Workdir, step: int | None = None) -> None:
         with hosts.shared_errors():
             self.workdir, self.record = workdir, workdir.record()
-            settings, weights = self.record.settings, starting_weights(workdir)
-            self.start = weights.variables(build_backbone(settings)) if weights else None
-            self.trainer = Pretrainer(settings, self.record.inputs, self.record.length, Devices())
-            state, devices = restore(workdir, self.trainer.abstract(self.start)[0], step)
+            record, self.start = self.record, starting_variables(workdir)
+            self.trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
+            abstract = self.trainer.abstract(self.start)[0]
+            stored = None if record.is_start(step) else restore(workdir, abstract, step)
+        state, devices = stored or (self.trainer.initial(self.start)[0], 0)
         require_same_step(workdir, int(state.step))
         self.trained = Trained(state, frozen_weights(self.trainer, workdir, self.start), devices)
 

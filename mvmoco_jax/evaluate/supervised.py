@@ -47,7 +47,8 @@ class ProtocolTrainer(Trainer):
         self.train, self._test = dataset.train, dataset.test
         if protocol.labels < 1:
             self.train = balanced(dataset.train, protocol.labels)
-        devices, inputs, count = pretrainer.devices, pretrainer.inputs, len(self.train.images)
+        devices, count = pretrainer.devices, len(self.train.images)
+        inputs = pretrainer.inputs._replace(size=pretrainer.settings.encoder.size)
         batch = min(protocol.batch_size, count - count % devices.count)
         if batch < 2 or batch % devices.count:
             raise UserError(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mvmoco_jax.data.dataset import ReadOptions
 from mvmoco_jax.data.decoding import (
     Deep,
     Unreadable,
@@ -15,7 +16,7 @@ from mvmoco_jax.data.decoding import (
     read_file,
     to_rgb,
 )
-from mvmoco_jax.data.pixels import Pixels, fit
+from mvmoco_jax.data.pixels import Pixels, fit, resized_side
 from mvmoco_jax.data.sources import ARRAYS, load_dataset
 from mvmoco_jax.data.sources.arrays import load_arrays
 from mvmoco_jax.data.sources.cifar import find_cifar
@@ -25,39 +26,50 @@ from mvmoco_jax.data.sources.tfds import SCHEME
 from mvmoco_jax.data.threads import in_threads, usable_cores
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike, atomic_write
-from mvmoco_jax.inference.encoder import Encoder, Features, restore_encoder
+from mvmoco_jax.inference.encoder import Encoder, Features
+from mvmoco_jax.inference.opening import open_encoder
 from mvmoco_jax.inference.outputs import output_path
 from mvmoco_jax.terminal import describe_skipped, say, tracked
-from mvmoco_jax.workdir.record import RunRecord
-from mvmoco_jax.workdir.workdir import Workdir
 
 
-def embed(workdir: PathLike, images: PathLike, out: PathLike, step: int | None = None) -> None:
+def embed(
+    name: PathLike,
+    images: PathLike,
+    out: PathLike,
+    step: int | None = None,
+    size: int | None = None,
+) -> None:
     """Writes the arrays "paths" and "embeddings" to `out`, row for row."""
     source = Path(images).expanduser().absolute()
     is_tfds = str(images).startswith(SCHEME)
     if not is_tfds and not source.exists():
         raise UserError(f"{images} does not exist. Give a folder of images.")
-    record = Workdir(workdir).record()
-    path, encoder = output_path(out, [record], images), restore_encoder(Workdir(workdir), step)
+    (backbone, variables, inputs, _), _, record, caution = open_encoder(name, step, size)
+    path = output_path(out, [record] if record else [], images, name)
+    encoder = Encoder(backbone, variables, inputs)
+    set_name = record.settings.data.name if record else ""
+    options = record.read_options if record else ReadOptions(workers=usable_cores())
+    options = options._replace(stored_size=max(options.stored_size, resized_side(inputs.size)))
     packed = source.suffix.lower() in (*ARRAYS, ".gz") and source.is_file()
-    if is_tfds or packed or (source.is_dir() and find_cifar(source, record.settings.data.name)):
-        names, embeddings = _embed_set(encoder, record, str(images), source)
+    if is_tfds or packed or (source.is_dir() and find_cifar(source, set_name)):
+        names, embeddings = _embed_set(encoder, options, str(images), set_name, source)
     else:
-        names, embeddings = _embed_files(encoder, record.data.value_range, source)
+        names, embeddings = _embed_files(encoder, options.value_range, source)
     with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez(file, paths=np.array(names), embeddings=embeddings)
     say(f"Wrote {len(names):,} embeddings of {embeddings.shape[1]} features to {out}")
+    if caution:
+        say(caution, error=True)
 
 
 def _embed_set(
-    encoder: Encoder, record: RunRecord, name: str, source: Path
+    encoder: Encoder, options: ReadOptions, path: str, name: str, source: Path
 ) -> tuple[list[str], Features]:
     """Images without files are named by their split and row."""
     if source.suffix.lower() in ARRAYS:
-        dataset = load_arrays(source, record.read_options._replace(labels="auto"), split=False)
+        dataset = load_arrays(source, options._replace(labels="auto"), split=False)
     else:
-        dataset = load_dataset(name, record.settings.data.name, record.read_options)
+        dataset = load_dataset(path, name, options)
     splits = [split.images for split in (dataset.train, dataset.test) if split]
     names = np.array([pictures.name(i) for pictures in splits for i in pictures.ids])
     features = np.concatenate([encoder(pictures) for pictures in splits])
@@ -86,7 +98,9 @@ def _embed_files(
             return str(error)
         if isinstance(image, Deep) and not ranges:
             return Deep(np.empty(0))  # read again, once the set's range is known
-        return fit(to_rgb(image, ranges[0] if ranges else None), encoder.inputs.size)
+        return fit(
+            to_rgb(image, ranges[0] if ranges else None), encoder.inputs.size, encoder.inputs.crop
+        )
 
     def readable() -> Iterator[Pixels]:
         results = tracked(in_threads(read, names, usable_cores()), len(names), "Encoding")

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,16 +18,12 @@ from mvmoco_jax.data.threads import in_threads, usable_cores
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike
+from mvmoco_jax.inference.opening import open_encoder
 from mvmoco_jax.logging_state import logging_left_alone
 from mvmoco_jax.models.backbone import Backbone, Variables
 from mvmoco_jax.terminal import tracked
-from mvmoco_jax.workdir.backbone import stored_backbone
-from mvmoco_jax.workdir.workdir import Workdir
 
 Features = NDArray[np.float32]
-
-_BLOCK_PER_DEVICE = 128
-_PIXELS_PER_CPU = 2**19  # in a block; more would leave the cache
 
 
 @dataclass(frozen=True)
@@ -38,23 +35,26 @@ class Encoder:
         variables: its weights and statistics.
         inputs: the size and normalisation that it expects.
         devices: those that share each block; by default this process's own.
+        beside: other variables with the same frozen blocks, which are then computed only once.
+            Their features follow in each row.
     """
 
     backbone: Backbone
     variables: Variables
     inputs: InputFormat
     devices: Devices = field(default_factory=lambda: Devices(jax.local_devices()))
+    beside: Sequence[Variables] = ()
 
     def __call__(
         self, images: Images, between_blocks: Callable[[], None] = lambda: None
     ) -> Features:
         """`[images, features]` on every host, which reads only its share of the images."""
-        count, block = len(images), self._block(len(images))
+        count, block = len(images), self.devices.block(len(images), self.inputs.size**2)
         rows = self.devices.own_rows(block)
         own = np.flatnonzero(np.isin(np.arange(count) % block, rows))
         mine = images if len(own) == count else images.take(own)
-        pixels = tracked(fitted(mine, self.inputs.size), len(mine), "Encoding")
-        features = np.empty((count, self.backbone.features), np.float32)
+        pixels = tracked(fitted(mine, self.inputs), len(mine), "Encoding")
+        features = np.empty((count, self._width), np.float32)
         for start in range(0, count, block):
             between_blocks()
             encoded = self._encode_block(list(islice(pixels, len(rows))), len(rows))
@@ -64,8 +64,8 @@ class Encoder:
 
     def encode_fitted(self, images: Iterable[Pixels], most: int) -> Features:
         """Takes up to `most` images of the input size, and holds one block of them at a time."""
-        features, done = np.empty((most, self.backbone.features), np.float32), 0
-        remaining, block = iter(images), self._block(most)
+        features, done = np.empty((most, self._width), np.float32), 0
+        remaining, block = iter(images), self.devices.block(most, self.inputs.size**2)
         while part := list(islice(remaining, block)):
             features[done : done + len(part)] = self._encode_block(part, block)[: len(part)]
             done += len(part)
@@ -73,13 +73,11 @@ class Encoder:
 
     @cached_property
     def _placed(self) -> Any:
-        return self.devices.replicate(self.variables)
+        return self.devices.replicate([self.variables, *self.beside])
 
-    def _block(self, images: int) -> int:
-        """A power of two for each device, so that few shapes are ever compiled."""
-        count, size = self.devices.count, self.inputs.size
-        limit = _PIXELS_PER_CPU // size**2 if self.devices.are_cpus else _BLOCK_PER_DEVICE
-        return count * min(_BLOCK_PER_DEVICE, 1 << min(images // count, limit).bit_length())
+    @property
+    def _width(self) -> int:
+        return self.backbone.features * (1 + len(self.beside))
 
     def _encode_block(self, own: list[Pixels], rows: int) -> Features:
         size, channels = self.inputs.size, self.inputs.channels
@@ -92,44 +90,45 @@ class Encoder:
 
 @lru_cache(maxsize=4)  # a run's encoders differ only in their variables
 def _jitted(backbone: Backbone, inputs: InputFormat, devices: Devices) -> Any:
-    def encode(variables: Variables, images: jax.Array) -> Any:
+    rest = backbone.clone(takes_activations=True)
+
+    def encode(variables: Sequence[Variables], images: jax.Array) -> Any:
         with jax.default_matmul_precision("highest"):
-            return backbone.apply(variables, inputs.normalise(images / 255), train=False)
+            x = inputs.normalise(images / 255)
+            shared = backbone.apply(variables[0], x, method=Backbone.activations)
+            features: list[Any] = [rest.apply(each, shared, train=False) for each in variables]
+            return jnp.concatenate(features, axis=1)
 
     return devices.jit(encode)
 
 
-def fitted(images: Images, size: int) -> Iterator[Pixels]:
+def fitted(images: Images, inputs: InputFormat) -> Iterator[Pixels]:
+    size, crop = inputs.size, inputs.crop
     if images.array is not None and images.array.shape[1:3] == (size, size):
         return iter(images.array)
-    return in_threads(lambda i: fit(images[i], size), range(len(images)), usable_cores())
-
-
-def restore_encoder(workdir: Workdir, step: int | None = None) -> Encoder:
-    backbone, variables, inputs, _ = stored_backbone(workdir, step)
-    return Encoder(backbone, variables, inputs)
+    return in_threads(lambda i: fit(images[i], size, crop), range(len(images)), usable_cores())
 
 
 @logging_left_alone()
 def load_encoder(
-    workdir: PathLike, step: int | None = None
+    workdir: PathLike, step: int | None = None, size: int | None = None
 ) -> Callable[[Pixels | Sequence[Pixels]], Features]:
     """A function from uint8 RGB images to float32 embeddings `[images, features]`.
 
     It takes an array `[images, height, width, 3]`, or a list of images of any sizes. Those that
-    do not have the training size are resized and cropped to it. The training data is not needed.
+    do not have the encoder's size are resized to it. The training data is not needed.
 
     Args:
-        workdir: the run's directory.
-        step: the checkpoint to use, by default the newest.
+        workdir: a run's directory, a weights file, a model's folder, or a name on Hugging Face.
+        step: the checkpoint to use, by default the newest. 0 is the run's starting weights.
+        size: the side at which images are encoded, by default the encoder's own.
     """
-    encoder = restore_encoder(Workdir(workdir), step)
-    size, channels = encoder.inputs.size, encoder.inputs.channels
+    backbone, variables, inputs, _ = open_encoder(workdir, step, size).model
+    encoder = Encoder(backbone, variables, inputs)
 
     def encode(images: Pixels | Sequence[Pixels]) -> Features:
-        return encoder.encode_fitted(
-            (fit(_checked(x, channels), size) for x in images), len(images)
-        )
+        squares = (fit(_checked(x, inputs.channels), inputs.size, inputs.crop) for x in images)
+        return encoder.encode_fitted(squares, len(images))
 
     return encode
 

@@ -1,25 +1,35 @@
-"""`mvmoco export`: a run's backbone, as a file for another tool."""
+"""`mvmoco export`: an encoder, as a file or a folder for another tool."""
 
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike, atomic_write
-from mvmoco_jax.inference.outputs import output_path
-from mvmoco_jax.interop.formats import FORMATS
+from mvmoco_jax.inference.opening import open_encoder
+from mvmoco_jax.inference.outputs import output_folder, output_path
+from mvmoco_jax.interop.formats import FOLDER_FORMATS, FORMATS
 from mvmoco_jax.interop.weights import to_tensors
 from mvmoco_jax.models.families import family_of
-from mvmoco_jax.workdir.backbone import stored_backbone
-from mvmoco_jax.workdir.workdir import Workdir
+from mvmoco_jax.terminal import say
 
 
-def export_workdir(workdir: PathLike, format: str, out: PathLike, step: int | None = None) -> str:
-    """Writes the file, and returns the lines that load it."""
-    record = Workdir(workdir).record()
-    name, path = record.settings.model.backbone, output_path(out, [record])
+def export(
+    encoder: PathLike, format: str, out: PathLike, step: int | None = None, size: int | None = None
+) -> str:
+    """Writes `out`, and returns the lines that load it."""
+    (backbone, variables, inputs, _), name, record, caution = open_encoder(encoder, step, size)
     if format not in (exports := family_of(name).exports):
         others = " or ".join(f"--format {other}" for other in exports)
         raise UserError(f"The {format} format cannot hold {name}. Use {others or 'mvmoco embed'}.")
-    backbone, variables, inputs, _ = stored_backbone(Workdir(workdir), step)
-    export = exports[format](backbone, to_tensors(variables))
-    content, lines = FORMATS[format](export, backbone, inputs, str(path))
-    with atomic_write(path) as draft:
-        draft.write_bytes(content)
+    choose = output_folder if format in FOLDER_FORMATS else output_path
+    path = choose(out, [record] if record else [], encoder)
+    exported = exports[format](backbone, to_tensors(variables), inputs.size)
+    content, lines = FORMATS[format](exported, backbone, inputs, str(path))
+    if isinstance(content, dict):
+        path.mkdir(exist_ok=True)
+    for file, data in content.items() if isinstance(content, dict) else [("", content)]:
+        with atomic_write(path / file) as draft:
+            draft.write_bytes(data)
+    if record and record.data.value_range:
+        low, high = record.data.value_range
+        lines += [f"# Scale images of more than 8 bits first: {low:g} becomes 0, and {high:g} 255."]
+    if caution:
+        say(caution, error=True)
     return "\n".join(lines)

@@ -1,44 +1,59 @@
 """The files that other tools load. A backbone's family says what goes into them.
 
-Each function takes that, the backbone, its inputs' format and the file's path. It gives the file's
-content, and the lines that load it.
+Each function takes that, the backbone, its inputs' format and the path to write to. It gives the
+content, which for a folder is that of each file, and the lines that load it.
 """
 
 import json
 import pickle
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.data.pixels import resized_side
-from mvmoco_jax.interop.files import to_safetensors
-from mvmoco_jax.interop.weights import Weights
+from mvmoco_jax.interop.files import describe_inputs, to_safetensors
+from mvmoco_jax.interop.model_config import CONFIG, PREPROCESSOR, WEIGHTS_FILES
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.family import Export
 
-File = tuple[bytes, list[str]]
+Output = tuple[bytes | dict[str, bytes], list[str]]
 
+FOLDER_FORMATS = ("transformers",)
+OUR_MARK = {"exported_by": "mvmoco"}  # in a folder's config
 _OPSET, _IR_VERSION = 13, 7  # old enough for any runtime in use
+_BILINEAR = 2
 
 
-def _pytorch(library: str, export: Export, _: Backbone, inputs: InputFormat, path: str) -> File:
+def _pytorch(library: str, export: Export, _: Backbone, inputs: InputFormat, path: str) -> Output:
     lines = [
         f"import safetensors.torch, torch, {library}",
         *export.lines,
         f"model.load_state_dict(safetensors.torch.load_file({path!r}))",
-        "model.eval()",
-        "from torchvision import transforms",
-        "prepare = transforms.Compose([",
-        f"    transforms.Resize({resized_side(inputs.size)}),",
-        f"    transforms.CenterCrop({inputs.size}),",
-        "    transforms.ToTensor(),",
-        f"    transforms.Normalize({_rounded(inputs.mean)}, {_rounded(inputs.std)}),",
-        "])",
+        "encode = model.eval()",
+        *_torch_lines(inputs),
     ]
-    return to_safetensors(Weights(export.tensors, inputs.mean, inputs.std)), lines
+    return to_safetensors(export.tensors, inputs, export.config.get("options", {})), lines
 
 
-def _detectron2(export: Export, _: Backbone, inputs: InputFormat, path: str) -> File:
+def _transformers(export: Export, _: Backbone, inputs: InputFormat, path: str) -> Output:
+    square = {"height": inputs.size, "width": inputs.size}
+    processor: dict[str, Any] = {"image_processor_type": "ViTImageProcessor", "size": square}
+    if inputs.crop == "centre":
+        shorter = {"shortest_edge": resized_side(inputs.size)}
+        processor = {"image_processor_type": "BitImageProcessor", "size": shorter}
+        processor |= {"crop_size": square}
+    processor |= {"resample": _BILINEAR, "image_mean": inputs.mean, "image_std": inputs.std}
+    files = {
+        WEIGHTS_FILES[0]: to_safetensors(export.tensors, inputs, {}),
+        PREPROCESSOR: json.dumps(processor | {"do_convert_rgb": True}, indent=2).encode(),
+        CONFIG: json.dumps({**export.config, **OUR_MARK}, indent=2).encode(),
+    }
+    lines = ["import torch, transformers", f"folder = {path!r}", *export.lines]
+    return files, [*lines, *_torch_lines(inputs)]
+
+
+def _detectron2(export: Export, _: Backbone, inputs: InputFormat, path: str) -> Output:
     content = {"model": dict(export.tensors), "__author__": "mvmoco", "matching_heuristics": True}
     lines = [
         "MODEL:",
@@ -55,44 +70,81 @@ def _detectron2(export: Export, _: Backbone, inputs: InputFormat, path: str) -> 
         "    ENABLED: True",
         "# The papers' C4 detectors also add a norm after the res5 head.",
     ]
-    return pickle.dumps(content, protocol=4), lines
+    return pickle.dumps(content | {"inputs": describe_inputs(inputs)}, protocol=4), lines
 
 
-def _onnx(export: Export, backbone: Backbone, inputs: InputFormat, path: str) -> File:
+def _onnx(export: Export, backbone: Backbone, inputs: InputFormat, path: str) -> Output:
     from onnx import TensorProto, helper, numpy_helper  # slow to import
 
-    images: list[str | int] = ["batch", inputs.channels, "height", "width"]
+    def value(name: str, *shape: str | int) -> Any:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
+
+    *nodes, last = export.nodes
+    nodes.append(last._replace(output="embeddings"))
+    size, channels = inputs.size, inputs.channels
     graph = helper.make_graph(
-        [helper.make_node(n.operation, n.inputs, [n.output], **n.attributes) for n in export.nodes],
+        [helper.make_node(n.operation, n.inputs, [n.output], **n.attributes) for n in nodes],
         type(backbone).__name__,
-        [helper.make_tensor_value_info("images", TensorProto.FLOAT, images)],
-        [
-            helper.make_tensor_value_info(
-                "embeddings", TensorProto.FLOAT, ["batch", backbone.features]
-            )
-        ],
+        [value("images", channels, *(("height", "width") if export.any_size else (size, size)))],
+        [value("embeddings", backbone.features)],
         [numpy_helper.from_array(tensor, name) for name, tensor in export.tensors.items()],
     )
-    opsets, size = [helper.make_opsetid("", _OPSET)], inputs.size
+    opsets = [helper.make_opsetid("", _OPSET)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-    helper.set_model_props(model, {"mean": json.dumps(inputs.mean), "std": json.dumps(inputs.std)})
+    helper.set_model_props(model, describe_inputs(inputs))
     lines = [
-        "import numpy, onnxruntime",
+        "import onnxruntime",
         f"session = onnxruntime.InferenceSession({path!r})",
-        f"def encode(images):  # uint8 [batch, {size}, {size}, {inputs.channels}]",
+        *_fitting_lines(inputs),
+        f"def encode(images):  # uint8 [batch, {size}, {size}, {channels}]",
         f"    x = (images / 255 - {_rounded(inputs.mean)}) / {_rounded(inputs.std)}",
         "    return session.run(None, {'images': numpy.float32(x.transpose(0, 3, 1, 2))})[0]",
+        "def embed(file):",
+        "    return encode(fit(Image.open(file))[None])[0]",
     ]
     return model.SerializeToString(), lines
+
+
+def _torch_lines(inputs: InputFormat) -> list[str]:
+    return [
+        *_fitting_lines(inputs),
+        "def prepare(image):",
+        f"    x = (fit(image) / 255 - {_rounded(inputs.mean)}) / {_rounded(inputs.std)}",
+        "    return torch.tensor(numpy.float32(x.transpose(2, 0, 1)))",
+        "def embed(file):",
+        "    return encode(prepare(Image.open(file))[None])[0].detach().numpy()",
+    ]
+
+
+def _fitting_lines(inputs: InputFormat) -> list[str]:
+    """What `decoding.py` and `pixels.fit` do to an ordinary picture."""
+    size, crop = inputs.size, []
+    if inputs.crop == "centre":
+        crop = [
+            "    (w, h), side = image.size, min(image.size)",
+            f"    side *= 1 if w == h == {size} else {size} / {resized_side(size)}",
+            "    box = (w - side) / 2, (h - side) / 2, (w + side) / 2, (h + side) / 2",
+        ]
+    arguments = f"({size}, {size}), Image.BILINEAR{', box' * bool(crop)}"
+    return [
+        "import numpy",
+        "from PIL import Image, ImageOps",
+        "def fit(image):",
+        "    image = ImageOps.exif_transpose(image).convert('RGBA')",
+        "    image = Image.alpha_composite(Image.new('RGBA', image.size, 'white'), image)",
+        *crop,
+        f"    return numpy.asarray(image.convert('RGB').resize({arguments}))",
+    ]
 
 
 def _rounded(values: tuple[float, ...], scale: float = 1) -> list[float]:
     return [float(f"{value * scale:.7g}") for value in values]
 
 
-FORMATS: dict[str, Callable[[Export, Backbone, InputFormat, str], File]] = {
+FORMATS: dict[str, Callable[[Export, Backbone, InputFormat, str], Output]] = {
     "torchvision": partial(_pytorch, "torchvision"),
     "timm": partial(_pytorch, "timm"),
+    "transformers": _transformers,
     "detectron2": _detectron2,
     "onnx": _onnx,
 }

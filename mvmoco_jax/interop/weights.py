@@ -7,7 +7,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from mvmoco_jax.models.backbone import Backbone, Variables
-from mvmoco_jax.models.family import Tensors
+from mvmoco_jax.models.family import Architecture, Tensors
 
 _LEAVES = {
     ("params", "kernel"): "weight",
@@ -39,6 +39,9 @@ class Weights(NamedTuple):
     tensors: Tensors
     mean: tuple[float, ...]  # of the inputs, on the 0-1 scale
     std: tuple[float, ...]
+    architecture: Architecture  # the nearest
+    size: int | None = None  # of the images that they are made for, where that is known
+    crop: str = "whole"
 
     def variables(self, backbone: Backbone) -> Variables:
         """Raises ValueError unless the tensors are exactly those of this backbone."""

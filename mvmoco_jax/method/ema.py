@@ -11,7 +11,7 @@ from mvmoco_jax.models.network import Network
 
 def followed(params: Params) -> Params:
     """The part of the online network that a target has too."""
-    return {name: part for name, part in params.items() if name != "predictor"}
+    return {name: part for name, part in params.items() if name in ("backbone", "projector")}
 
 
 def move_targets(
@@ -24,7 +24,9 @@ def move_targets(
     return tuple(moved[1:])
 
 
-def ema_keys(network: Network, copy: int, state: State, frozen: Frozen, images: jax.Array) -> Any:
+def ema_keys(
+    network: Network, copy: int, state: State, frozen: Frozen, view: jax.Array, ids: jax.Array
+) -> Any:
     """With its first two arguments bound, the `Target.encode` of that EMA copy."""
     variables = state.variables(frozen, state.targets[copy])
-    return network.apply(variables, images, method=Network.project)
+    return network.apply(variables, view, method=Network.project)

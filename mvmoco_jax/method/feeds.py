@@ -1,4 +1,4 @@
-"""Where a step finds its images: in a set on the device, or in crops that the host has made."""
+"""Where a step finds its images: in a set on the device, in the host's crops, or in kept views."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -31,4 +31,23 @@ class Crops(NamedTuple):
         return self.ids, [Source(x.reshape(-1, *x.shape[2:]), sizes=None) for x in self.views]
 
 
-Feed = Epoch | Crops
+class KeptViews(NamedTuple):
+    activations: jax.Array  # [images, views, ...], the frozen blocks' output, packed
+    batches: jax.Array  # as in `Epoch`
+
+    @staticmethod
+    def pack(activations: jax.Array) -> jax.Array:
+        """The bits of bfloat16. To index that type itself, a CPU would widen the whole set."""
+        return jax.lax.bitcast_convert_type(activations.astype(jnp.bfloat16), jnp.uint16)
+
+    def draw(
+        self, step: jax.Array, key: jax.Array, views: int, shard: Shard
+    ) -> tuple[jax.Array, list[jax.Array]]:
+        """The ids, and so many different views of each image."""
+        ids = shard(self.batches[step % len(self.batches)])
+        chosen = jax.random.uniform(key, (self.activations.shape[1], len(ids))).argsort(axis=0)
+        packed = (shard(self.activations[ids, numbers]) for numbers in chosen[:views])
+        return ids, [jax.lax.bitcast_convert_type(bits, jnp.bfloat16) for bits in packed]
+
+
+Feed = Epoch | Crops | KeptViews

@@ -17,16 +17,20 @@ class Target(NamedTuple):
     """A source of keys. Target `i` has queue `i`, and the views that `Pairing.keys` gives it.
 
     Attributes:
-        encode: from normalised images `[batch, height, width, channels]` to keys
+        encode: from a view `[batch, height, width, channels]` and its images' ids to keys
             `[batch, dimensions]` of any length. An EMA copy finds its weights in the state, and a
-            teacher among the frozen ones.
+            teacher its keys among the frozen ones.
         objective: the loss between the queries and these keys.
         shuffled: it sees the batch in a random order, as batch-norm groups require.
+        head: that of the online network's heads whose queries meet these keys.
+        weight: of each of its terms.
     """
 
-    encode: Callable[[State, Frozen, jax.Array], jax.Array]
+    encode: Callable[[State, Frozen, jax.Array, jax.Array], jax.Array]
     objective: Objective
     shuffled: bool = False
+    head: str = "predictor"
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Queries(NamedTuple):
 
 class Pairing(NamedTuple):
     views: int  # of the whole image: x_0, x_1 and so on
-    keys: tuple[Key, ...]  # first those that are enqueued, one for each target
+    keys: tuple[Key, ...]  # each target enqueues its first
     queries: tuple[Queries, ...]
     samples: tuple[Sample, ...]  # the views that follow the whole ones
 
@@ -55,9 +55,19 @@ def pair(
     every_view: bool,
     same_view: bool,
     local_crops: int,
+    teacher: bool = False,
 ) -> Pairing:
-    """A view is never its own key, but for the `same_view` ablation. Samples meet every key."""
-    keys, meetings = _every_view(targets) if every_view else _first_view(targets, symmetric)
+    """A view is never its own key, but for the `same_view` ablation. Samples meet every key.
+
+    A teacher is the last target. It has no view of its own, and meets all queries.
+    """
+    keys: tuple[Key, ...] = ()
+    meetings: Meetings = [()]
+    if targets:
+        keys, meetings = _every_view(targets) if every_view else _first_view(targets, symmetric)
+    if teacher:
+        taught = Key(targets, view=0)
+        keys, meetings = (*keys, taught), [(*met, taught) for met in meetings]
     usual, turned = variant(patching), variant(patching._replace(turned=True))
     samples, whole = usual.samples, 1 + max(key.view for key in keys)
     if samples:

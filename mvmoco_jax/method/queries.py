@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from mvmoco_jax.method.patches import divide, pool_patches, stitch
+from mvmoco_jax.models.backbone import pool
 
 
 class Patching(NamedTuple):
@@ -119,7 +120,7 @@ def encode(backbone: Any, patches: jax.Array, variant: Variant) -> Any:
     """
     if stage := variant.stitch_after:
         apart = backbone.stages(divide(patches, *variant.parts), train=True, stop=stage)
-        return backbone.encode(stitch(apart, *variant.parts), train=True, start=stage)
+        return pool(backbone.stages(stitch(apart, *variant.parts), train=True, start=stage))
     if side := variant.montage:
         mixed = _mix(patches.reshape(-1, variant.patches, *patches.shape[1:]), direction=1)
         maps = backbone.stages(stitch(mixed.reshape(patches.shape), side, side), train=True)

@@ -1,5 +1,6 @@
 """Ring queues of past keys, one for each target, written in step."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import chex
@@ -17,9 +18,11 @@ class Queues(NamedTuple):
     cursor: jax.Array  # the next row to write
 
 
-def random_queues(key: jax.Array, count: int, length: int, dimensions: int) -> Queues:
+def random_queues(key: jax.Array, length: int, widths: Sequence[int]) -> Queues:
+    """One for each width. A narrower one takes the first of the widest's columns."""
+    drawn = jax.random.normal(key, (len(widths), length, max(widths)))
     return Queues(
-        keys=tuple(normalise(jax.random.normal(key, (count, length, dimensions)))),
+        keys=tuple(normalise(drawn[i, :, :width]) for i, width in enumerate(widths)),
         owners=jnp.full(length, NO_IMAGE, jnp.int32),
         cursor=jnp.zeros((), jnp.int32),
     )

@@ -12,6 +12,7 @@ class Stream(IntEnum):
     EPOCH_ORDER = 1
     STEP = 2
     CLASSIFIER = 3
+    KEPT_VIEWS = 4
 
 
 def stream_key(seed: int, stream: Stream) -> jax.Array:

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 
 from mvmoco_jax.augment.recipes import InputFormat, Source, View, draw_view
 from mvmoco_jax.method.ema import followed
-from mvmoco_jax.method.feeds import Feed, Shard
+from mvmoco_jax.method.feeds import Feed, KeptViews, Shard
 from mvmoco_jax.method.method import Method
 from mvmoco_jax.method.objectives import Metrics
 from mvmoco_jax.method.queue import random_queues
 from mvmoco_jax.method.state import Frozen, State, freeze
 from mvmoco_jax.method.update import update
-from mvmoco_jax.models.backbone import Variables
+from mvmoco_jax.models.backbone import Backbone, Variables
 
 MAX_DISPATCH_STEPS = 256  # in one call of `repeat`
 
@@ -26,19 +26,20 @@ def initial_state(
 ) -> tuple[State, Frozen]:
     """Random weights, but for a pretrained `backbone`."""
     weights_key, queues_key = jax.random.split(key)
-    example = method.network.backbone.example(channels)
-    queries, variables = method.network.init_with_output(weights_key, example)
+    whole = method.network.backbone.clone(takes_activations=False)
+    queries, variables = method.network.clone(backbone=whole).init_with_output(
+        weights_key, whole.example(channels)
+    )
     params, batch_stats = dict(variables["params"]), dict(variables.get("batch_stats", {}))
     if backbone is not None:
         params["backbone"] = backbone["params"]
         if "batch_stats" in backbone:
             batch_stats["backbone"] = backbone["batch_stats"]
-    params, frozen = freeze(params, method.network.backbone.frozen)
+    params, frozen = freeze(params, whole.frozen)
     queues = None
     if method.queue_size is not None:
-        queues = random_queues(
-            queues_key, len(method.targets), method.queue_size, queries.shape[-1]
-        )
+        widths = [queries[target.head].shape[-1] for target in method.targets]
+        queues = random_queues(queues_key, method.queue_size, widths)
     state = State(
         step=jnp.zeros((), jnp.int32),
         params=params,
@@ -61,10 +62,14 @@ def draw(
     """All of a step's randomness: each view's pixels, and an order for each target call."""
     order_key, *view_keys = jax.random.split(key, 1 + len(views))
     drawn = [draw_view(*each, inputs) for each in zip(view_keys, sources, views, strict=True)]
-    orders = jnp.tile(jnp.arange(len(drawn[0])), (len(method.pairing.keys), 1))
+    return drawn, _orders(method, order_key, len(drawn[0]))
+
+
+def _orders(method: Method, key: jax.Array, batch_size: int) -> jax.Array:
+    orders = jnp.tile(jnp.arange(batch_size), (len(method.pairing.keys), 1))
     if any(target.shuffled for target in method.targets):
-        orders = jax.random.permutation(order_key, orders, axis=1, independent=True)
-    return drawn, orders
+        orders = jax.random.permutation(key, orders, axis=1, independent=True)
+    return orders
 
 
 def train_step(
@@ -78,9 +83,21 @@ def train_step(
     key: jax.Array,
 ) -> tuple[State, Metrics]:
     """Written for the global batch, so any number of devices computes the same step."""
+    key, backbone = jax.random.fold_in(key, state.step), method.network.backbone
+    drawn: list[Any]
+    if isinstance(feed, KeptViews):
+        order_key, key = jax.random.split(key)
+        ids, drawn = feed.draw(state.step, key, len(views), shard)
+        return update(
+            method, state, frozen, drawn, ids, _orders(method, order_key, len(ids)), shard
+        )
     ids, sources = feed.batch(state.step, views, shard)
-    drawn, orders = draw(method, views, inputs, jax.random.fold_in(key, state.step), sources)
-    return update(method, state, frozen, [shard(view) for view in drawn], ids, orders, shard)
+    drawn, orders = draw(method, views, inputs, key, sources)
+    drawn = [shard(view) for view in drawn]
+    if backbone.takes_activations:  # what is frozen runs once, for the online network and targets
+        variables = state.backbone(frozen)
+        drawn = [backbone.apply(variables, view, method=Backbone.activations) for view in drawn]
+    return update(method, state, frozen, drawn, ids, orders, shard)
 
 
 def repeat(

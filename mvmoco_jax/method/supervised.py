@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from mvmoco_jax.augment.recipes import InputFormat, View, draw_view
-from mvmoco_jax.method.feeds import Feed, Shard
+from mvmoco_jax.method.feeds import Crops, Epoch, Shard
 from mvmoco_jax.method.objectives import Metrics
 from mvmoco_jax.method.state import Frozen, Params, State, freeze
 from mvmoco_jax.models.backbone import Backbone, Variables
@@ -82,7 +82,7 @@ def train_step(
     shard: Shard,
     state: State,
     frozen: Frozen,
-    feed: Feed,
+    feed: Epoch | Crops,
     key: jax.Array,
 ) -> tuple[State, Metrics]:
     ids, (source,) = feed.batch(state.step, [view], shard)

@@ -35,7 +35,8 @@ def update(
         state: the state before the update.
         frozen: the weights that never change.
         views: the whole views `[batch, height, width, channels]` and then any sampled crops
-            `[batch * crops, height, width, channels]`, normalised.
+            `[batch * crops, height, width, channels]`, normalised. For a backbone that
+            `takes_activations`, they have been through its frozen blocks.
         ids: `[batch]`, the images' ids.
         orders: `[keys, batch]`, the order in which the target sees the batch for each key.
         shard: splits a batch over the devices.
@@ -52,7 +53,9 @@ def update(
 
     # 2. Keys.
     keys = {
-        key: encode_keys(method.targets[key.target], state, frozen, views[key.view], order, shard)
+        key: encode_keys(
+            method.targets[key.target], state, frozen, views[key.view], ids, order, shard
+        )
         for key, order in zip(method.pairing.keys, orders, strict=True)
     }
 
@@ -67,9 +70,10 @@ def update(
             variables = {**variables, **changed}
             # 4. Loss: a term for each key that they meet.
             for key in source.keys:
+                target = method.targets[key.target]
                 negatives = _negatives(method, state.queues, key.target, keys[key], ids)
-                term = method.targets[key.target].objective(queries, keys[key], negatives)
-                losses.append(source.weight * term.loss)
+                term = target.objective(queries[target.head], keys[key], negatives)
+                losses.append(source.weight * target.weight * term.loss)
                 metrics.append(term.metrics)
         return method.loss_scale * jnp.stack(losses).sum(), (variables["batch_stats"], metrics)
 
@@ -79,7 +83,9 @@ def update(
     params: Any = optax.apply_updates(state.params, updates)
 
     # 6. Enqueue the keys.
-    newest = list(keys.values())[: len(method.targets)]
+    newest = [
+        next(keys[key] for key in keys if key.target == i) for i in range(len(method.targets))
+    ]
     queues = None if state.queues is None else enqueue(state.queues, newest, ids)
 
     metrics = _averaged(terms) | {
@@ -91,17 +97,25 @@ def update(
 
 
 def encode_keys(
-    target: Target, state: State, frozen: Frozen, view: jax.Array, order: jax.Array, shard: Shard
+    target: Target,
+    state: State,
+    frozen: Frozen,
+    view: jax.Array,
+    ids: jax.Array,
+    order: jax.Array,
+    shard: Shard,
 ) -> jax.Array:
     """Unit vectors `[batch, dimensions]`."""
     if not target.shuffled:  # any indexing would send the whole view to every device
-        return shard(normalise(target.encode(state, frozen, view)))
+        return shard(normalise(target.encode(state, frozen, view, ids)))
     # Without `shard`, every device would encode the whole shuffled batch.
-    keys = normalise(target.encode(state, frozen, shard(view[order])))
+    keys = normalise(target.encode(state, frozen, shard(view[order]), ids[order]))
     return shard(keys[jnp.argsort(order)])
 
 
-def encode_queries(network: Network, inputs: Sequence[jax.Array], variant: Variant) -> jax.Array:
+def encode_queries(
+    network: Network, inputs: Sequence[jax.Array], variant: Variant
+) -> dict[str, jax.Array]:
     """Fast-MoCo's divide, encode and combine, and then one call of the heads.
 
     Args:
@@ -110,7 +124,7 @@ def encode_queries(network: Network, inputs: Sequence[jax.Array], variant: Varia
         variant: the grid, and how many patches make a query.
 
     Returns:
-        Unit vectors `[batch, queries of an image, dimensions]`.
+        For each head, unit vectors `[batch, queries of an image, dimensions]`.
     """
     backbone, features = network.backbone, []
     for images in inputs:
@@ -118,8 +132,8 @@ def encode_queries(network: Network, inputs: Sequence[jax.Array], variant: Varia
         encoded = encode(backbone, patches, variant)
         features.append(encoded.reshape(-1, variant.patches // len(inputs), backbone.features))
     combined = combine(jnp.concatenate(features, axis=1), variant.subset)
-    queries = network.predict(combined.reshape(-1, backbone.features))
-    return normalise(queries).reshape(*combined.shape[:2], -1)
+    queries = network.queries(combined.reshape(-1, backbone.features))
+    return {head: normalise(x).reshape(*combined.shape[:2], -1) for head, x in queries.items()}
 
 
 def _negatives(

@@ -1,7 +1,7 @@
 """What every backbone takes and gives."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
@@ -13,10 +13,14 @@ STEMS = ("cifar", "imagenet")
 Variables = Mapping[str, Any]  # "params" and "batch_stats"
 
 
+def pool(maps: jax.Array) -> jax.Array:
+    return maps.mean(axis=(1, 2), dtype=jnp.float32)
+
+
 class Backbone(nn.Module):
     """Maps normalised images `[batch, height, width, channels]` to float32 `[batch, features]`.
 
-    A subclass defines `features` and `encode`, and ignores the fields for parts that it lacks.
+    A subclass defines `features` and `trained_part`, and ignores fields for parts that it lacks.
     """
 
     width: int = 64  # of the standard network
@@ -25,10 +29,14 @@ class Backbone(nn.Module):
     groups: int = 1  # of batch norm
     zero_last_scale: bool = False
     frozen_statistics: bool = False  # batch norm uses its running ones in training too
+    trained_blocks: int = 0  # all that comes before these last ones is frozen; 0 trains all
+    takes_activations: bool = False  # in place of images: those that `activations` gives
     remat: bool = False  # keep only each block's input, and compute the rest again for gradients
     dtype: DTypeLike = jnp.float32
 
     has_stages: ClassVar[bool] = False  # its `stages` gives the feature maps on the way
+    has_cpu_bfloat16: ClassVar[bool] = False  # it is faster in bfloat16 on a CPU that has it
+    unseen_options: ClassVar[tuple[str, ...]] = ()  # own fields that its tensors do not show
 
     @property
     def features(self) -> int:
@@ -38,6 +46,14 @@ class Backbone(nn.Module):
     def patch_size(self) -> int:
         """The pixels along a side that `embed` makes one token of."""
         return 1
+
+    @property
+    def block_count(self) -> int:
+        return 1
+
+    @property
+    def frozen_blocks(self) -> int:
+        return max(self.block_count - self.trained_blocks, 0) if self.trained_blocks else 0
 
     @property
     def frozen(self) -> tuple[str, ...]:
@@ -54,11 +70,32 @@ class Backbone(nn.Module):
 
     def embed(self, images: jax.Array) -> jax.Array:
         """A map in which no entry has seen another yet, so that it can be divided like an image."""
-        return images
+        return images if self.takes_activations else self.token_map(images)
 
     def encode(self, embedded: jax.Array, train: bool) -> jax.Array:
         """Pools such a map, or a patch of one, `[batch, rows, columns, channels]`."""
+        done = embedded if self.takes_activations else self.frozen_part(embedded)
+        return self.trained_part(done, train)
+
+    def activations(self, images: jax.Array) -> jax.Array:
+        """All that is frozen, for whole images."""
+        return self.frozen_part(self.token_map(images))
+
+    def token_map(self, images: jax.Array) -> jax.Array:
+        return images
+
+    def frozen_part(self, embedded: jax.Array) -> jax.Array:
+        """What the frozen blocks make of such a map, with four axes too."""
+        return embedded
+
+    def trained_part(self, activations: jax.Array, train: bool) -> jax.Array:
+        """The rest of the way to the features."""
         raise NotImplementedError
+
+    @nn.nowrap
+    def for_any_size(self) -> Self:
+        """The same function, which no longer depends on `image_size`."""
+        return self
 
     @nn.nowrap
     def example(self, channels: int) -> jax.Array:

@@ -50,7 +50,7 @@ def make_optimizer(
             "projector": optax.scale_by_learning_rate(rate),
             "predictor": optax.scale_by_learning_rate(predictor_rate or rate),
         },
-        lambda params: {part: part for part in params},
+        lambda params: {part: "projector" if part == "teacher_head" else part for part in params},
     )
     clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
     return optax.chain(clip, *direction, rates)

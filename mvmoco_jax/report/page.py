@@ -80,6 +80,6 @@ def _curve(run: dict[str, Any], key: str) -> Curve | None:
     """Scores start at the run's first weights, and end at its final evaluation."""
     points = [(row["epoch"], row[key]) for row in run["metrics"] if key in row]
     if (results := run["results"]) and results.get(key) is not None:
-        epoch = run["config"].epochs * results["step"] / run["steps"]
+        epoch = run["config"].epochs * results["step"] / max(run["steps"], 1)
         points = sorted([(0, results["untrained"][key]), *points, (epoch, results[key])])
     return ([x for x, _ in points], [y for _, y in points]) if points else None

@@ -11,10 +11,10 @@ from mvmoco_jax.data.dataset import Dataset, Split
 from mvmoco_jax.data.loaders.streaming import crop_view
 from mvmoco_jax.data.pixels import fit
 from mvmoco_jax.inference.encoder import Encoder
+from mvmoco_jax.interop.sources import run_model
 from mvmoco_jax.method.objectives import normalise
 from mvmoco_jax.method.patches import divide
 from mvmoco_jax.report.pictures import PALETTE, image_url
-from mvmoco_jax.workdir.backbone import stored_backbone
 from mvmoco_jax.workdir.record import RunRecord
 from mvmoco_jax.workdir.workdir import Workdir
 
@@ -76,7 +76,7 @@ def embeddings(workdir: Workdir, dataset: Dataset) -> dict[str, Any]:
     from sklearn.manifold import TSNE  # slow to import
 
     split, random = dataset.train.sample(_SEARCHED), np.random.RandomState(0)
-    backbone, variables, inputs, step = stored_backbone(workdir)
+    backbone, variables, inputs, step = run_model(workdir)
     encode = Encoder(backbone, variables, inputs)
     features = np.asarray(normalise(jax.numpy.asarray(encode(split.images))))
     count, neighbours = len(features), []

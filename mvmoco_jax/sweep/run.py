@@ -14,7 +14,7 @@ from mvmoco_jax.sweep.plan import Sweep
 from mvmoco_jax.sweep.plot import plot
 from mvmoco_jax.sweep.table import Outcome, Table
 from mvmoco_jax.terminal import say
-from mvmoco_jax.training.prepare import prepare
+from mvmoco_jax.training.prepare import prepare_and_place
 from mvmoco_jax.workdir.naming import digest
 from mvmoco_jax.workdir.record import RunRecord
 from mvmoco_jax.workdir.workdir import Workdir
@@ -57,13 +57,16 @@ def _attempt(
 ) -> tuple[Outcome, bool]:
     """Also says whether its scores are new. `earlier` has the other seeds' data's fingerprints."""
     name, seed = "", fields["seed"]
+
+    def folder(record: RunRecord) -> str:
+        return folders.get(_name(record), _name(record))
+
     try:
-        prepared = prepare(fields)
+        prepared, workdir = prepare_and_place(fields, lambda record: Workdir(root / folder(record)))
         record, data = prepared.record, prepared.record.data.fingerprint
         if earlier - {data}:
             raise UserError("The data has changed since this cell's first seed.")
-        name = folders.get(_name(record), _name(record))
-        workdir = Workdir(root / name)
+        name = folder(record)
         # Hosts may look at different times, and must all do the same.
         pretrained = all(hosts.gather(_is_scored(workdir, record, QUICK)))
         done = pretrained and all(hosts.gather(_is_scored(workdir, record, protocol)))

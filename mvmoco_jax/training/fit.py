@@ -4,14 +4,11 @@ from contextlib import closing
 from typing import NamedTuple
 
 from mvmoco_jax.data.dataset import Images
-from mvmoco_jax.data.loaders.resident import ResidentLoader
-from mvmoco_jax.data.loaders.streaming import StreamingLoader
-from mvmoco_jax.data.threads import usable_cores
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.method.state import Frozen, State
 from mvmoco_jax.models.backbone import Variables
 from mvmoco_jax.terminal import say
-from mvmoco_jax.training.loop import Loader, Score, loop
+from mvmoco_jax.training.loop import Score, loop
 from mvmoco_jax.training.memory import require_room
 from mvmoco_jax.training.trainer import Trainer
 from mvmoco_jax.workdir.checkpoints import resume
@@ -51,8 +48,9 @@ def fit(
         say(f"Resuming from step {step} of {last}.")
     if step == last:
         return Trained(state, frozen, devices)
-    with closing(_loader(trainer, images, range(step, last))) as loader:
-        state = loop(trainer, state, frozen, loader, workdir, way_to_resume, score)
+    in_step = frozen | trainer.further_frozen(workdir, images)
+    with closing(trainer.loader(images, state.backbone(frozen), range(step, last))) as loader:
+        state = loop(trainer, state, in_step, loader, workdir, way_to_resume, score)
     return Trained(state, frozen, trainer.devices.count)
 
 
@@ -70,12 +68,3 @@ def frozen_weights(
     if put_back:
         write_frozen(workdir, frozen)
     return frozen
-
-
-def _loader(trainer: Trainer, images: Images, steps: range) -> Loader:
-    settings, devices = trainer.settings, trainer.devices
-    shared = settings.batch_size, settings.seed, usable_cores(settings.data.workers)
-    if settings.data.loader == "resident":
-        return ResidentLoader(images, *shared, devices.replicated)
-    share = devices.split, devices.own_rows(settings.batch_size)
-    return StreamingLoader(images, *shared, *share, trainer.views, steps)

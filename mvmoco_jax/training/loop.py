@@ -8,8 +8,6 @@ from typing import Any
 import jax
 
 from mvmoco_jax.data.decoding import Unreadable
-from mvmoco_jax.data.loaders.resident import ResidentLoader
-from mvmoco_jax.data.loaders.streaming import StreamingLoader
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.distributed.status import HostStatus, StatusExchange
 from mvmoco_jax.errors import Diverged, Interrupted, UserError
@@ -22,11 +20,10 @@ from mvmoco_jax.training.dispatch import dispatch_steps
 from mvmoco_jax.training.estimate import warn_if_slow
 from mvmoco_jax.training.memory import bytes_needed, require_host_memory
 from mvmoco_jax.training.signals import StopRequest
-from mvmoco_jax.training.trainer import Trainer
+from mvmoco_jax.training.trainer import Loader, Trainer
 from mvmoco_jax.workdir.checkpoints import CheckpointWriter
 from mvmoco_jax.workdir.workdir import Workdir
 
-Loader = ResidentLoader | StreamingLoader
 # Scores a state, and now and then calls the function, which may raise to stop it.
 Score = Callable[[State, Frozen, Callable[[], None]], dict[str, float]]
 

@@ -1,27 +1,45 @@
 """Everything that a run needs, found and checked before anything is written or compiled."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from mvmoco_jax.config.automatic import resolve
+from mvmoco_jax.config.automatic import Pretrained, resolve
 from mvmoco_jax.config.build import build_backbone
-from mvmoco_jax.config.fields import Fields, automatic_fields, check_limits, flatten, with_defaults
+from mvmoco_jax.config.fields import (
+    Fields,
+    automatic_fields,
+    check_limits,
+    flatten,
+    training_differences,
+    with_defaults,
+)
 from mvmoco_jax.config.schema import Settings
-from mvmoco_jax.config.validation import validate, validate_length
+from mvmoco_jax.config.validation import validate, validate_length, validate_size
 from mvmoco_jax.data.dataset import Dataset, ReadOptions
 from mvmoco_jax.data.loaders import resident
-from mvmoco_jax.data.sources import absolute, load_dataset
+from mvmoco_jax.data.sources import absolute, load_dataset, require_source
 from mvmoco_jax.data.threads import usable_cores
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.errors import UserError
-from mvmoco_jax.interop.sources import absolute_name, load_weights, starting_weights
+from mvmoco_jax.interop.sources import (
+    absolute_name,
+    fitted_variables,
+    load_weights,
+    model_of,
+    starting_weights,
+)
 from mvmoco_jax.interop.weights import Weights
-from mvmoco_jax.models.families import recognise
+from mvmoco_jax.models.families import family_of
+from mvmoco_jax.models.family import Architecture
 from mvmoco_jax.workdir.record import DataRecord, RunRecord
 from mvmoco_jax.workdir.workdir import START, Workdir
+
+_TEACHER_FIELDS = ("method.teacher", "method.teacher_size", "method.teacher_features")
 
 
 class Prepared(NamedTuple):
@@ -33,40 +51,66 @@ class Prepared(NamedTuple):
 @hosts.quiet_unless_primary()
 @hosts.shared_errors()
 def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
-    """A `workdir` that holds this run supplies the starting weights, whose source may be gone."""
+    """A `workdir` that holds this run supplies its choices, and the starting weights."""
     fields, devices = with_defaults(given), Devices().count
     fields["data.path"] = absolute(fields["data.path"])
-    fields["model.weights"] = absolute_name(fields["model.weights"])
+    for name in ("model.weights", "method.teacher"):
+        fields[name] = absolute_name(fields[name])
     stored = flatten(workdir.record().settings) if workdir and workdir.holds_run() else {}
     # A stored run goes on, even beyond a limit that came after it.
     check_limits({name: value for name, value in fields.items() if value != stored.get(name)})
+    require_source(fields["data.path"], fields["data.name"])
+    chosen, goes_on = automatic_fields(fields), bool(stored and workdir and workdir.has_trained())
+    if workdir and goes_on and not training_differences(workdir.record().requested, fields):
+        fields |= {name: stored[name] for name in workdir.record().chosen if name in chosen}
     start = _weights(fields["model.weights"], workdir, stored.get("model.weights"))
-    architecture = recognise(start.tensors) if start else None
+    # A run that has trained has its teacher's keys, and the teacher may be gone.
+    is_taught = goes_on and all(fields[name] == stored[name] for name in _TEACHER_FIELDS)
+    teacher = None if is_taught else _teacher(fields["method.teacher"])
+    models = {
+        "start": start and Pretrained(start.architecture, start.size),
+        "teacher": teacher and Pretrained(teacher.architecture, teacher.size),
+    }
 
     # Reading the data may take an hour, so what would be wrong for any data is refused first.
-    provisional = resolve(fields, images=1_000_000, architecture=architecture)
-    validate(provisional, devices)
+    provisional = resolve(fields, images=1_000_000, side=None, fits=lambda _: True, **models)
     if start:
-        _check_fit(start, provisional)
+        model, backbone = provisional.model, build_backbone(provisional)
+        wanted = Architecture(model.backbone, model.width, model.stem, model.options)
+        family_of(model.backbone).check(backbone)
+        fitted_variables(start, model.weights, backbone, wanted)
+    validate(provisional, devices)
+    if teacher:
+        _check_teacher(teacher, provisional)
 
     data = provisional.data
     options = ReadOptions(data.stored_size, data.labels, usable_cores(data.workers))
     dataset = load_dataset(data.path, data.name, options).for_validation(data.holdout)
     images = dataset.train.images
     side = None if images.sizes is None else int(np.median(images.sizes.min(axis=1)))
-    settings = resolve(
-        fields, len(images), side, lambda size: resident.fits(images, size), architecture
-    )
+    settings = resolve(fields, len(images), side, partial(resident.fits, images), **models)
     validate_length(settings, len(images))
     validate(settings, devices)
     if settings.data.loader == "resident" and images.sizes is None:
         raise UserError(f"The sizes of {dataset.name}'s images vary. Set data.loader=streaming.")
 
-    mean, std = (start.mean, start.std) if start else dataset.statistics()
-    measured = DataRecord(
-        dataset.name, len(images), dataset.fingerprint, mean, std, dataset.value_range
+    mean, std, size = (
+        (start.mean, start.std, start.size) if start else (*dataset.statistics(), None)
     )
-    return Prepared(RunRecord(settings, measured, automatic_fields(fields)), dataset, start)
+    measured = DataRecord(
+        dataset.name, len(images), dataset.fingerprint, mean, std, dataset.value_range, size
+    )
+    return Prepared(RunRecord(settings, measured, chosen), dataset, start)
+
+
+def prepare_and_place(
+    given: Fields, place: Callable[[RunRecord], Workdir]
+) -> tuple[Prepared, Workdir]:
+    """For a run whose workdir follows from its settings. One that is there keeps its choices."""
+    prepared = prepare(given)
+    workdir = place(prepared.record)
+    differs = workdir.holds_run() and workdir.record().settings != prepared.record.settings
+    return prepare(given, workdir) if any(hosts.gather(differs)) else prepared, workdir
 
 
 def _weights(name: str, workdir: Workdir | None, stored_name: str | None) -> Weights | None:
@@ -79,15 +123,13 @@ def _weights(name: str, workdir: Workdir | None, stored_name: str | None) -> Wei
     return load_weights(name)
 
 
-def _check_fit(start: Weights, settings: Settings) -> None:
-    model = settings.model
-    try:
-        start.variables(build_backbone(settings))
-    except ValueError as error:
-        nearest = recognise(start.tensors)
-        values = nearest and " ".join(f"{name}={value}" for name, value in nearest.fields().items())
-        raise UserError(
-            f"The tensors of {model.weights} do not fit {model.backbone} of width {model.width} "
-            f"with the {model.stem} stem: {error}.\n"
-            + (f"They are nearest to {values}." if values else "They are of no known backbone.")
-        ) from None
+def _teacher(name: str) -> Weights | None:
+    return load_weights(name) if name else None
+
+
+def _check_teacher(teacher: Weights, settings: Settings) -> None:
+    method = settings.method
+    backbone = model_of(teacher, method.teacher).backbone
+    validate_size(backbone, method.teacher_size, "method.teacher_size")
+    if method.teacher_features > backbone.features:
+        raise UserError(f"method.teacher_features is more than the teacher's {backbone.features}.")

@@ -8,12 +8,19 @@ import jax
 
 from mvmoco_jax.augment.recipes import InputFormat, View
 from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.data.loaders.resident import EpochLoader, resident_loader
+from mvmoco_jax.data.loaders.streaming import StreamingLoader
+from mvmoco_jax.data.threads import usable_cores
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.method.randomness import Stream, stream_key
 from mvmoco_jax.method.state import Frozen, State
 from mvmoco_jax.method.step import Step, repeat
 from mvmoco_jax.models.backbone import Variables
 from mvmoco_jax.optim.schedules import RunLength
+from mvmoco_jax.workdir.workdir import Workdir
+
+Loader = EpochLoader | StreamingLoader
 
 
 class Trainer:
@@ -58,6 +65,18 @@ class Trainer:
             self._initialise.eval_shape(self._initial_key, start),
         )
         return shapes
+
+    def loader(self, images: Images, backbone: Variables, steps: range) -> Loader:
+        settings, devices = self.settings, self.devices
+        shared = settings.batch_size, settings.seed, usable_cores(settings.data.workers)
+        if settings.data.loader == "resident":
+            return resident_loader(images, *shared, devices.replicated)
+        share = devices.split, devices.own_rows(settings.batch_size)
+        return StreamingLoader(images, *shared, *share, self.views, steps)
+
+    def further_frozen(self, workdir: Workdir, images: Images) -> Frozen:
+        """What the step needs beside the network's own weights."""
+        return {}
 
     @cached_property
     def step_key(self) -> jax.Array:

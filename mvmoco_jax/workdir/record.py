@@ -6,6 +6,7 @@ from importlib import metadata
 from typing import Self
 
 from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.build import build_backbone
 from mvmoco_jax.config.fields import (
     Fields,
     check_limits,
@@ -14,12 +15,13 @@ from mvmoco_jax.config.fields import (
     training_differences,
     with_defaults,
 )
-from mvmoco_jax.config.migrations import migrate
+from mvmoco_jax.config.migrations import migrate, migrate_chosen
 from mvmoco_jax.config.schema import Settings
 from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.data.dataset import ReadOptions
 from mvmoco_jax.data.threads import usable_cores
 from mvmoco_jax.errors import UserError
+from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.optim.schedules import RunLength
 
 FORMAT_VERSION = 2
@@ -34,6 +36,7 @@ class DataRecord:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     value_range: tuple[float, float] | None = None  # of images with more than 8 bits
+    start_size: int | None = None  # that the starting weights are made for
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,22 @@ class RunRecord:
         return InputFormat(self.settings.data.image_size, self.data.mean, self.data.std)
 
     @property
+    def encoder_inputs(self) -> InputFormat:
+        return self.inputs._replace(
+            size=self.settings.encoder.size, crop=self.settings.encoder.crop
+        )
+
+    @property
+    def start_inputs(self) -> InputFormat:
+        """The starting weights are never held back by a smaller size than their own."""
+        size = max(self.settings.encoder.size, self.data.start_size or 0)
+        return self.encoder_inputs._replace(size=size)
+
+    @property
+    def backbone(self) -> Backbone:
+        return build_backbone(self.settings)
+
+    @property
     def length(self) -> RunLength:
         return RunLength.of(self.settings.epochs, self.data.images, self.settings.batch_size)
 
@@ -60,6 +79,10 @@ class RunRecord:
         """Those with which images look as they did in training."""
         data = self.settings.data
         return ReadOptions(data.stored_size, data.labels, usable_cores(), self.data.value_range)
+
+    def is_start(self, step: int | None) -> bool:
+        """Whether this step, or with None the newest, is the starting weights."""
+        return step == 0 or (step is None and self.length.total_steps == 0)
 
     def differences(self, new: Self) -> list[str]:
         """What keeps `new` from continuing this run."""
@@ -105,7 +128,11 @@ class RunRecord:
             # Names must be known ones. Sizes may be beyond a limit that came after the run.
             check_limits({name: value for name, value in fields.items() if type(value) is str})
             settings = to_settings(fields)
-            return cls(settings, DataRecord(**data), tuple(stored["chosen"]))
+            return cls(
+                settings,
+                DataRecord(**data),
+                migrate_chosen(flatten(stored["config"]), stored["chosen"]),
+            )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{origin} is damaged, or was not written by mvmoco. Choose another workdir."

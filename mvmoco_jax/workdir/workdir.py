@@ -19,6 +19,7 @@ from mvmoco_jax.workdir.storage import SCHEME, Bucket, Disk
 RECORD, METRICS, TENSORBOARD = "config.json", "metrics.jsonl", "tensorboard"
 CHECKPOINTS, DAMAGED, PROTOCOL_RUNS = "checkpoints", "damaged", "protocols"
 START, FROZEN, _SKIPPED = "start.safetensors", "frozen.safetensors", "skipped.json"
+TEACHER_KEYS = "teacher.safetensors"
 # A run reads these back, so another program's would be taken for its own.
 _READ_BACK = (
     CHECKPOINTS,
@@ -27,6 +28,7 @@ _READ_BACK = (
     "results-*.json",
     START,
     FROZEN,
+    TEACHER_KEYS,
     _SKIPPED,
     PROTOCOL_RUNS,
 )
@@ -153,7 +155,7 @@ class Workdir:
         if self.has_trained():
             record = replace(self.record(), settings=record.settings)
         elif self.holds_run():
-            for name in (START, FROZEN, _SKIPPED):  # of the start that failed
+            for name in (START, FROZEN, TEACHER_KEYS, _SKIPPED):  # of the start that failed
                 self.storage.remove(name)
         self.write(RECORD, record.to_json().encode())
 

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from mvmoco_jax import UserError, load_config
 from mvmoco_jax.config import everyday_config, paper_config
-from mvmoco_jax.config.automatic import resolve
+from mvmoco_jax.config.automatic import Pretrained, resolve
 from mvmoco_jax.config.fields import SCHEMA, check_limits, flatten, to_config, with_defaults
 from mvmoco_jax.config.files import SHIPPED
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.config.validation import validate, validate_length
+from mvmoco_jax.models.family import Architecture
 from tests.support import fields_of, method_of, resolved
 
 NAMES = sorted(path.stem for path in SHIPPED.glob("*.py"))
@@ -54,11 +55,15 @@ def test_presets_have_their_papers_values(preset, shape, queue, scale, temperatu
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset):
-    config = resolve(fields_of(f"{name}:{preset}"), 50_000, side=32)
+    fields = fields_of(f"{name}:{preset}")
+    dinov2 = Pretrained(Architecture("dinov2", 384, "imagenet"), 224)
+    start, teacher = (fields[field] and dinov2 for field in ("model.weights", "method.teacher"))
+    config = resolve(fields, 50_000, side=32, start=start, teacher=teacher)
     check_limits(flatten(config))
     validate(config, devices=8)
     shipped, paper = map(method_of, (config, resolve(flatten(paper_config(preset)), 50_000)))
-    assert structure(config) == structure(paper_config(preset))
+    if preset != "mvmoco" or name not in ("adapt", "distil"):  # these two have their own default
+        assert structure(config) == structure(paper_config(preset))
     assert (shipped.queue_size is None) == (paper.queue_size is None)
 
 

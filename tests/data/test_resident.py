@@ -1,13 +1,13 @@
 import numpy as np
 
 from mvmoco_jax.data.dataset import Images
-from mvmoco_jax.data.loaders.resident import ResidentLoader
+from mvmoco_jax.data.loaders.resident import resident_loader
 from mvmoco_jax.distributed.mesh import Devices
 
 
 def loader(seed):
     pictures = Images.of(np.zeros((43, 2, 2, 3), np.uint8), "train")
-    return ResidentLoader(pictures, 8, seed, 1, Devices().replicated)
+    return resident_loader(pictures, 8, seed, 1, Devices().replicated)
 
 
 def test_order_depends_only_on_the_seed_and_the_epoch():

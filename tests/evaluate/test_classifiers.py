@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from mvmoco_jax import terminal
 from mvmoco_jax.evaluate import knn, linear
-from mvmoco_jax.evaluate.knn import knn_predict
+from mvmoco_jax.evaluate.knn import knn_predict, retrieval_precision, voters
 from mvmoco_jax.evaluate.linear import Blocks, fit_logistic, linear_predict
 
 FEATURES, LABELS = make_classification(1500, 30, n_informative=12, n_classes=4, random_state=0)
@@ -22,8 +22,28 @@ TRAIN, TEST = slice(900), slice(900, None)
 def test_knn(asked, used):
     theirs = KNeighborsClassifier(used, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.1))
     expected = theirs.fit(FEATURES[TRAIN], LABELS[TRAIN]).predict(FEATURES[TEST])
-    ours = knn_predict(FEATURES[TRAIN], LABELS[TRAIN], FEATURES[TEST], 4, asked)
+    ours = knn_predict(
+        FEATURES[TRAIN], LABELS[TRAIN], FEATURES[TEST], 4, voters(LABELS[TRAIN], asked)
+    )
     np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [([300] * 10, 20), ([18] * 10, 9), ([4] * 100, 2), ([1] * 50, 1), ([1] + [300] * 9, 20)],
+)
+def test_fewer_vote_where_classes_are_small(sizes, expected):
+    assert voters(np.repeat(np.arange(len(sizes)), sizes), "auto") == expected
+
+
+def test_retrieval_counts_the_nearest_that_have_the_class():
+    nearest = KNeighborsClassifier(10, metric="cosine").fit(FEATURES[TRAIN], LABELS[TRAIN])
+    shares = nearest.predict_proba(FEATURES[TEST])[np.arange(600), LABELS[TEST]]
+    ours = retrieval_precision(FEATURES[TRAIN], LABELS[TRAIN], FEATURES[TEST], LABELS[TEST])
+    np.testing.assert_allclose(ours, shares)
+    # A class of two can be retrieved whole, and one that training lacks not at all.
+    apart, labels = np.eye(3, dtype="f4"), np.array([0, 0, 1, 1, 1])
+    assert list(retrieval_precision(apart[labels], labels, apart, np.arange(3))) == [1, 1, 0]
 
 
 @pytest.mark.parametrize("most_logits", [2**22, 4 * 220])

@@ -30,7 +30,7 @@ def exported(format, backbone, stem, path):
     model = with_trained_looking_norms(torchvision_resnet(backbone, stem)).eval()
     tensors = {name: value.numpy() for name, value in model.state_dict().items() if value.ndim}
     ours = BACKBONES[backbone](stem=stem)
-    export = family_of(backbone).exports[format](ours, tensors)
+    export = family_of(backbone).exports[format](ours, tensors, 16)
     content, lines = FORMATS[format](export, ours, InputFormat(16, MEAN, STD), str(path))
     path.write_bytes(content)
     return model, "\n".join(lines)

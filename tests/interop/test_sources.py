@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pickle
 from functools import partial
 
 import jax
@@ -10,10 +11,10 @@ import pytest
 from etils import epy
 
 from mvmoco_jax import UserError
-from mvmoco_jax.interop.sources import load_weights
+from mvmoco_jax.interop.sources import load_model, load_weights
 from mvmoco_jax.models.resnet import RESNETS
 from mvmoco_jax.training.prepare import prepare
-from tests.support import IN_CI, fields_of
+from tests.support import IN_CI, SHARED, fields_of
 from tests.support.pytorch import timm, torch, torchvision
 
 with epy.lazy_imports():
@@ -43,7 +44,39 @@ def moco(state, online, target, **more):
     }
 
 
+def under(prefix, state, factor=1):
+    return {prefix + name: factor * value for name, value in state.items()}
+
+
+def numbered(state):
+    """As `nn.Sequential(*list(resnet.children())[:-1])` names them."""
+    numbers = {"conv1": 0, "bn1": 1, "layer1": 4, "layer2": 5, "layer3": 6, "layer4": 7}
+    parts = {name.partition("."): value for name, value in state.items() if name[:2] != "fc"}
+    return {f"{numbers[first]}.{rest}": value for (first, _, rest), value in parts.items()}
+
+
+def fast_moco(state):
+    tensors = {"encoder.1.linear1.weight": torch.ones(2, 2), "predictor.bn1.bias": torch.ones(2)}
+    for prefix, factor in {
+        "backbone": 1,
+        "encoder.0": 1,
+        "bbone_ema": 0,
+        "encoder_ema.0": 0,
+    }.items():
+        tensors |= under(f"{prefix}.", numbered(state), factor)
+    return {"model": under("module.", tensors), "last_iter": 9}
+
+
 SAVERS = {
+    "fast moco": lambda state, path: torch.save(fast_moco(state), path),
+    "lightly": lambda state, path: torch.save(
+        {"state_dict": under("backbone_momentum.", state, 0) | under("backbone.", numbered(state))},
+        path,
+    ),
+    "dino": lambda state, path: torch.save(
+        {"teacher": under("backbone.", state, 0), "student": under("module.backbone.", state)}, path
+    ),
+    "any key": lambda state, path: torch.save({"mine": under("net._orig_mod.", state)}, path),
     "torchvision": lambda state, path: torch.save(state, path),
     "safetensors": lambda state, path: safetensors.save_file(
         {name: value.contiguous() for name, value in state.items()}, path
@@ -114,6 +147,35 @@ def test_a_file_that_is_cut_short_is_named(state, tmp_path, saver):
     os.truncate(file, file.stat().st_size // 3)
     with pytest.raises(UserError, match=r"w\.pth is cut short"):
         load_weights(str(file))
+
+
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda state, path: torch.save(torch.nn.Linear(2, 2), path), "instead of its state_dict"),
+        (lambda state, path: torch.save({"w": torch.ones(2)}, path), r"no known backbone \(w\)"),
+        (lambda state, path: path.write_text("version https://git-lfs"), "is neither"),
+        (lambda state, path: path.write_bytes(pickle.dumps({"a": 1})), "did not write"),
+        (
+            lambda state, path: torch.save(under("left.", state) | under("right.", state, 2), path),
+            r"several backbones \(left, right\)",
+        ),
+    ],
+)
+def test_a_sound_file_of_something_else_is_not_called_damaged(state, tmp_path, save, cause):
+    save(state, tmp_path / "w.pth")
+    with pytest.raises(UserError, match=cause):
+        load_weights(str(tmp_path / "w.pth"))
+
+
+@pytest.mark.shared
+def test_other_programs_checkpoints_load():
+    files = sorted(SHARED.glob("inputs/*checkpoints*/*"))
+    assert len(files) == 6
+    for file in files:
+        assert load_model(str(file)).backbone.features == 16
+    with pytest.raises(UserError, match="resnetblur18"):
+        load_model(str(SHARED / "inputs/timm_variant_on_disk/model.safetensors"))
 
 
 class TestHuggingFace:

@@ -56,8 +56,8 @@ class Averaging:
         self.shown.append((np.asarray(x), start, stop))
         return np.asarray(x)
 
-    def encode(self, x, train, start=0):
-        return self.stages(x, train, start).mean(axis=(1, 2))
+    def encode(self, x, train):
+        return self.stages(x, train).mean(axis=(1, 2))
 
     __call__ = encode
 
@@ -75,10 +75,10 @@ def pixels(config, batch=BATCH):
 def made(config, views):
     """Each set of queries without heads or normalisation, and all that the backbone was shown."""
     backbone, sources = Averaging(), build_pairing(config.method).queries
-    network = SimpleNamespace(backbone=backbone, predict=lambda features: features)
+    network = SimpleNamespace(backbone=backbone, queries=lambda features: {"predictor": features})
     with patch.object(update_module, "normalise", lambda queries: queries):
         queries = [encode_queries(network, [views[i] for i in s.views], s.variant) for s in sources]
-    return queries, backbone.shown
+    return [each["predictor"] for each in queries], backbone.shown
 
 
 def shrunk(case, **fields):
@@ -112,9 +112,8 @@ def test_a_resnet_takes_each_at_the_papers_size(case):
 
     def queries(network, views):
         sources = build_pairing(config.method).queries
-        return jnp.hstack(
-            [encode_queries(network, [views[i] for i in s.views], s.variant) for s in sources]
-        )
+        each = [encode_queries(network, [views[i] for i in s.views], s.variant) for s in sources]
+        return jnp.hstack([heads["predictor"] for heads in each])
 
     start = partial(network.init_with_output, method=queries)
     assert jax.eval_shape(start, jax.random.key(0), views)[0].shape == (2, CASES[case][1], 8)

@@ -34,7 +34,7 @@ def test_queues_are_rings_for_any_length_batch_and_cursor(ring):
 
 
 def test_queues_start_as_distinct_unit_vectors_of_no_image():
-    queues = random_queues(jax.random.key(0), count=2, length=10, dimensions=4)
+    queues = random_queues(jax.random.key(0), length=10, widths=[4, 4])
     rows = np.concatenate(queues.keys)
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, rtol=1e-6)
     assert len(np.unique(rows, axis=0)) == 20

@@ -11,18 +11,20 @@ from mvmoco_jax.interop.weights import Weights, to_tensors
 from mvmoco_jax.models import families
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.families import BACKBONES, recognise
-from mvmoco_jax.models.family import Architecture, Export, Family, Node
+from mvmoco_jax.models.family import Architecture, Export, Family, Node, Recognised
 from mvmoco_jax.training.prepare import prepare
 from tests.support import TINY, configured, fields_of
 from tests.support.pytorch import IMAGES, assert_same_features, exported_features
 
 
-@pytest.mark.parametrize("name", ["resnet10", "resnet50", "vit_small"])
+@pytest.mark.parametrize("name", ["resnet10", "resnet50", "vit_small", "vit", "dinov2"])
 @pytest.mark.parametrize("stem", ["cifar", "imagenet"])
 def test_a_backbone_is_recognised_by_its_own_tensors(name, stem):
-    backbone = BACKBONES[name](width=4, stem=stem, image_size=32)
+    width = 64 if name in ("vit", "dinov2") else 4
+    backbone = BACKBONES[name](width=width, stem=stem, image_size=32)
     variables = jax.tree.map(lambda x: np.zeros(x.shape), backbone.abstract_variables(3))
-    assert recognise(to_tensors(variables)) == (name, 4, stem)
+    found = recognise(to_tensors(variables), {"options": {"antialias": False}}).architecture
+    assert found == (name, width, "imagenet" if name == "dinov2" else stem, "")
 
 
 class Pooled(Backbone):
@@ -35,12 +37,12 @@ class Pooled(Backbone):
         return self.width
 
     @nn.compact
-    def encode(self, embedded, train):
+    def trained_part(self, embedded, train):
         x = nn.relu(nn.Conv(self.width, (1, 1), use_bias=False, name="first")(embedded))
         return nn.Conv(self.width, (1, 1), use_bias=False, name="second")(x).mean(axis=(1, 2))
 
 
-def to_onnx(_, tensors):
+def to_onnx(_, tensors, size):
     nodes = [
         Node("Conv", ["images", "first.weight"], "a", {}),
         Node("Relu", ["a"], "b", {}),
@@ -50,9 +52,11 @@ def to_onnx(_, tensors):
     return Export(tensors, nodes=nodes)
 
 
-def recognise_pooled(tensors):
+def recognise_pooled(tensors, config):
     first = tensors.get("first.weight")
-    return None if first is None else Architecture("pooled", len(first), "cifar")
+    return (
+        None if first is None else Recognised(Architecture("pooled", len(first), "cifar"), tensors)
+    )
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from mvmoco_jax.config.presets import BN_PREDICTOR, BN_PROJECTOR
 from mvmoco_jax.models.families import BACKBONES
 from mvmoco_jax.models.heads import Head, parse_head
 from mvmoco_jax.models.network import cancelled_offsets
-from mvmoco_jax.models.vit import ViT
 from mvmoco_jax.optim.schedules import RunLength
 from tests.support import resolved
 
@@ -44,7 +43,7 @@ def test_other_text_is_refused(text):
     ],
 )
 def test_muon_moves_only_the_weights_that_have_a_gradient(monkeypatch, projector, predictor, count):
-    monkeypatch.setitem(BACKBONES, "vit_small", partial(ViT, depth=1))
+    monkeypatch.setitem(BACKBONES, "vit_small", partial(BACKBONES["vit_small"], depth=1))
     fields = {"model.projector": projector, "model.predictor": predictor, "model.width": 4}
     fields |= {"model.backbone": "vit_small", "optimizer.name": "muon", "optimizer.weight_decay": 0}
     config = resolved("small:mvmoco_plain", fields)
@@ -56,7 +55,7 @@ def test_muon_moves_only_the_weights_that_have_a_gradient(monkeypatch, projector
         variables = network.init(key, images)
         params = variables["params"]
         queries, pull = jax.vjp(lambda p: network.apply(variables | {"params": p}, images), params)
-        (grads,) = pull(jax.random.normal(key, queries.shape))
+        (grads,) = pull(jax.tree.map(lambda x: jax.random.normal(key, x.shape), queries))
         return grads, optimizer.update(grads, optimizer.init(params), params)[0]
 
     grads, updates = map(flatten_dict, first_step(jax.random.key(0)))

@@ -5,23 +5,23 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
-from mvmoco_jax import UserError, load_encoder, train
+from mvmoco_jax import load_encoder, train
 from mvmoco_jax.cli.commands import main
 from mvmoco_jax.config.build import build_backbone
 from mvmoco_jax.evaluate.stored import StoredRun
 from mvmoco_jax.interop.weights import Weights
 from mvmoco_jax.method.patches import divide
 from mvmoco_jax.models.families import BACKBONES, recognise
-from mvmoco_jax.models.vit import VITS, position_table, positions
+from mvmoco_jax.models.vit.network import VITS
+from mvmoco_jax.models.vit.positions import resampled, sine_table, sines
 from mvmoco_jax.training.prepare import prepare
 from mvmoco_jax.workdir.workdir import Workdir
 from tests.support import configured, fields_of, write_cifar
 from tests.support.pytorch import IMAGES, assert_same_features, exported_features, timm, torch
 
-NORMALISATION = (0,) * 3, (1,) * 3
+NORMALISATION = (0,) * 3, (1,) * 3, None
 
 
 @pytest.mark.torch
@@ -34,7 +34,7 @@ def test_it_has_the_tensors_of_timms(name):
         {n: np.broadcast_to(np.int8(0), x.shape) for n, x in theirs.items()}, *NORMALISATION
     )
     weights.variables(VITS[name]())  # which raises at any difference
-    assert recognise(weights.tensors) == (name, 64, "imagenet")
+    assert recognise(weights.tensors, {}).architecture == (name, 64, "imagenet", "")
 
 
 @pytest.mark.torch
@@ -45,7 +45,7 @@ def test_a_patch_is_timms_function_of_its_own_tokens_in_their_own_places():
     )
     for parameter in theirs.parameters():
         parameter.data.normal_(0, 0.5)
-    theirs.pos_embed.data = torch.tensor(position_table(4, 24))
+    theirs.pos_embed.data = torch.tensor(sine_table(4, 24))
     tensors = {n: x.numpy() for n, x in theirs.state_dict().items() if n != "pos_embed"}
     ours = VITS["vit_small"](width=4, stem="cifar", image_size=16, depth=2, remat=True)
     variables, images = (
@@ -68,8 +68,18 @@ def test_a_patch_is_timms_function_of_its_own_tokens_in_their_own_places():
 def test_positions_are_sines_and_cosines_of_the_row_and_then_the_column():
     rates = np.array([1, 0.01])
     expected = np.r_[np.sin(rates), np.cos(rates), np.sin(2 * rates), np.cos(2 * rates)]
-    np.testing.assert_allclose(position_table(3, 8)[0, [0, 6]], [0 * expected, expected], atol=1e-6)
-    np.testing.assert_allclose(positions(1, 3, 3, 8)[0, 2], expected, atol=1e-6)  # stretched
+    np.testing.assert_allclose(sine_table(3, 8)[0, [0, 6]], [0 * expected, expected], atol=1e-6)
+    np.testing.assert_allclose(sines(1, 3, 3, 8)[0, 2], expected, atol=1e-6)  # stretched
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("shape", [(7, 7), (3, 4), (1, 16), (12, 5)])
+def test_learned_positions_are_resized_as_by_pytorch(shape, antialias):
+    grid = torch.randn(1, 2, 7, 7, generator=torch.manual_seed(0))
+    expected = torch.nn.functional.interpolate(grid, shape, mode="bicubic", antialias=antialias)
+    ours = resampled(grid[0].permute(1, 2, 0).numpy(), *shape, antialias)
+    assert_same_features(ours, expected[0].permute(1, 2, 0))
 
 
 def test_it_starts_as_moco_v3s_does():
@@ -114,7 +124,9 @@ def test_a_run_with_patches_is_exported_and_started_from(tmp_path, monkeypatch, 
     assert main(["export", str(workdir), "--format=timm", f"--out={tmp_path / 'file'}"]) == 0
     lines = capsys.readouterr().out.partition("\n\n")[2]
     assert_same_features(exported_features("timm", lines), load_encoder(workdir)(IMAGES))
-    assert "--format timm" in refusal("export", workdir, "--format=onnx", "--out", tmp_path / "no")
+    assert "--format timm" in refusal(
+        "export", workdir, "--format=torchvision", "--out", tmp_path / "no"
+    )
 
     onward = fields_of("folder", data | {"model.weights": tmp_path / "file"})
     record, _, start = prepare(onward)
@@ -126,9 +138,3 @@ def test_a_run_with_patches_is_exported_and_started_from(tmp_path, monkeypatch, 
     state, frozen = run.trainer.initial(start.variables(build_backbone(record.settings)))
     restarted = state.backbone(frozen)["params"]
     assert jax.tree.all(jax.tree.map(np.array_equal, restarted, after))
-    tensors = safetensors.numpy.load_file(tmp_path / "file")
-    safetensors.numpy.save_file(
-        tensors | {"pos_embed": tensors["pos_embed"] + 0.1}, tmp_path / "file"
-    )
-    with pytest.raises(UserError, match=r"unexpected \(pos_embed"):
-        prepare(onward)

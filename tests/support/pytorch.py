@@ -10,6 +10,7 @@ with epy.lazy_imports():
     import timm  # noqa: F401
     import torch
     import torchvision
+    import transformers  # noqa: F401
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
 

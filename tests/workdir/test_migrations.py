@@ -47,11 +47,9 @@ def test_a_stored_run_embeds_exports_resumes_and_evaluates(name, tmp_path, capsy
     vectors = np.load(tmp_path / "vectors.npz")["embeddings"]
     np.testing.assert_allclose(vectors, expected["embeddings"], atol=1e-5)
     capsys.readouterr()
-    format = "timm" if "vit" in name else "onnx"
-    assert main(["export", str(workdir), f"--format={format}", f"--out={tmp_path / 'file'}"]) == 0
-    if format == "onnx":
-        lines = capsys.readouterr().out.partition("\n\n")[2]
-        assert_same_features(exported_features(format, lines, expected["images"]), vectors)
+    assert main(["export", str(workdir), "--format=onnx", f"--out={tmp_path / 'file'}"]) == 0
+    lines = capsys.readouterr().out.partition("\n\n")[2]
+    assert_same_features(exported_features("onnx", lines, expected["images"]), vectors)
 
     (workdir / "results.json").unlink()
     assert main(["train", "--resume", str(workdir)]) == 0

@@ -1,5 +1,8 @@
 """A training set that lives on every device, so that the host has no part in a step."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import numpy as np
 from jax.sharding import Sharding
@@ -7,7 +10,7 @@ from jax.sharding import Sharding
 from mvmoco_jax.data.dataset import Images
 from mvmoco_jax.data.pixels import Pixels
 from mvmoco_jax.data.threads import in_threads
-from mvmoco_jax.method.feeds import Epoch
+from mvmoco_jax.method.feeds import Epoch, KeptViews
 from mvmoco_jax.method.randomness import Stream, stream_key
 from mvmoco_jax.terminal import tracked
 
@@ -37,11 +40,18 @@ def _padded(images: Images, workers: int) -> tuple[Pixels, np.ndarray]:
     return padded, sizes
 
 
-class ResidentLoader:
+class EpochLoader:
+    """Gives each epoch's order to `feed`, which joins it to a set that is on the devices."""
+
     def __init__(
-        self, images: Images, batch_size: int, seed: int, workers: int, replicated: Sharding
+        self,
+        feed: Callable[[jax.Array], Epoch | KeptViews],
+        count: int,
+        batch_size: int,
+        seed: int,
+        replicated: Sharding,
     ) -> None:
-        count, key = len(images), stream_key(seed, Stream.EPOCH_ORDER)
+        key = stream_key(seed, Stream.EPOCH_ORDER)
         self._steps = count // batch_size
 
         def batches(epoch: int) -> jax.Array:
@@ -50,11 +60,9 @@ class ResidentLoader:
 
         self._batches = jax.jit(batches, out_shardings=replicated)
         self._number = 0
-        # Unlike `device_put`, this does not send the set between hosts to compare it.
-        pixels, sizes = jax.make_array_from_process_local_data(replicated, _padded(images, workers))
-        self._epoch = Epoch(pixels, sizes, self._batches(0))
+        self._epoch = feed(self._batches(0))
 
-    def feed(self, step: int) -> Epoch:
+    def feed(self, step: int) -> Epoch | KeptViews:
         """The epoch that a state with `step` updates behind it is in.
 
         Each has a fresh order, and leaves out the images that do not fill a last batch.
@@ -70,3 +78,11 @@ class ResidentLoader:
     def close(self) -> None:
         """Leaves the device's memory to the evaluation."""
         del self._epoch
+
+
+def resident_loader(
+    images: Images, batch_size: int, seed: int, workers: int, replicated: Sharding
+) -> EpochLoader:
+    # Unlike `device_put`, this does not send the set between hosts to compare it.
+    pixels, sizes = jax.make_array_from_process_local_data(replicated, _padded(images, workers))
+    return EpochLoader(partial(Epoch, pixels, sizes), len(images), batch_size, seed, replicated)

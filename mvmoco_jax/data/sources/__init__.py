@@ -40,12 +40,17 @@ def is_part_of(file: Path, path: str) -> bool:
     return needed and file.is_relative_to(source)
 
 
-def load_dataset(path: str, name: str, options: ReadOptions = _USUAL) -> Dataset:
-    """The images at `path` or, with no path, the data set called `name`."""
+def require_source(path: str, name: str) -> None:
+    """The checks that need no reading."""
     if not path and not name:
         raise UserError("Say where the images are with --config.data.path=FOLDER.")
     if name and name not in NAMES:
         raise UserError(f"data.name must be one of {', '.join(NAMES)}; it is {name!r}.")
+
+
+def load_dataset(path: str, name: str, options: ReadOptions = _USUAL) -> Dataset:
+    """The images at `path` or, with no path, the data set called `name`."""
+    require_source(path, name)
     if not path:
         return load_digits() if name == "digits" else load_cifar(download_cifar(name))
     if path.startswith(SCHEME):
