@@ -37,7 +37,9 @@ def test_a_person_can_follow_the_run(finished):
     assert any(line.startswith("epoch 2/3  kNN") for line in lines)
     trained, untrained = scores["knn_top1"], scores["untrained"]["knn_top1"]
     row = next(line for line in lines if line.startswith("kNN top-1"))
-    assert row.split()[2:] == [f"{trained:.1f}", f"{untrained:.1f}", f"{trained - untrained:+.1f}"]
+    low, high = results(finished[0])["gain_intervals"]["knn_top1"]
+    shown = f"{trained:.1f} {untrained:.1f} {trained - untrained:+.1f} {low:+.1f} to {high:+.1f}"
+    assert row.split()[2:] == shown.split()
 
 
 def test_the_workdir_holds_what_the_manual_says(finished):

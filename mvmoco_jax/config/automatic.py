@@ -90,9 +90,8 @@ def _kept_views(settings: Settings, images: int) -> int:
     if settings.method.grid > 1 or not shares_frozen_blocks(settings):
         return 0
     per_step = build_pairing(settings.method).views
-    kept = min(
-        max(_KEPT_VIEWS, per_step + 1), MAX_KEPT_BYTES // (images * kept_bytes_per_view(settings))
-    )
+    room = MAX_KEPT_BYTES // (images * kept_bytes_per_view(settings))
+    kept = min(max(_KEPT_VIEWS, per_step + 1), room)
     return kept if per_step < kept < per_step * settings.epochs else 0
 
 
@@ -113,21 +112,23 @@ def _with_batches(fields: Fields, images: int) -> Fields:
     limit = min(2 * math.sqrt(images), 512, images, _given(fields, "method.queue_size", images))
     batch = _given(fields, "batch_size", max(_power_of_two(limit), 2))
     groups = [n for n in range(1, max(batch // 32, 2) + 1) if batch % n == 0 and n < batch]
-    epochs = 10 if fields["model.weights"] else 100
-    if fields[
-        "model.trained_blocks"
-    ]:  # a few blocks have learned what they can in some hundred steps
-        epochs = min(max(round(_ADAPTING_EPOCHS * math.sqrt(3000 / images)), 1), _ADAPTING_EPOCHS)
     return _filled(
         fields,
         {
-            "epochs": epochs,
+            "epochs": _epochs(fields, images),
             "batch_size": batch,
             "model.bn_groups": max(groups, default=1),
             # In a longer queue, too many negatives would be stale or the image's own.
             "method.queue_size": max(min(_power_of_two(images / 4), 65_536), batch),
         },
     )
+
+
+def _epochs(fields: Fields, images: int) -> int:
+    if not fields["model.trained_blocks"]:
+        return 10 if fields["model.weights"] else 100
+    # A few blocks learn in some hundred steps, so a large set needs fewer passes.
+    return min(max(round(_ADAPTING_EPOCHS * math.sqrt(3000 / images)), 1), _ADAPTING_EPOCHS)
 
 
 def _with_rates(fields: Fields, steps: int) -> Fields:

@@ -7,8 +7,8 @@ from mvmoco_jax.data.sources import is_part_of
 from mvmoco_jax.data.sources.listing import is_image
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike
-from mvmoco_jax.interop.formats import OUR_MARK
-from mvmoco_jax.interop.model_config import CONFIG, PREPROCESSOR, WEIGHTS_FILES, read_json
+from mvmoco_jax.interop.files import is_our_export
+from mvmoco_jax.interop.model_config import CONFIG, PREPROCESSOR, WEIGHTS_FILES
 from mvmoco_jax.workdir.record import RunRecord
 from mvmoco_jax.workdir.workdir import RECORD, is_own_name
 
@@ -24,6 +24,8 @@ def output_path(name: PathLike, runs: Iterable[RunRecord], *read: PathLike) -> P
     given = _local(name)
     if (path := given.resolve()).exists() and not path.is_file():
         raise UserError(f"{name} is a folder or a device. Give the name of a file as --out.")
+    if owner := _owner(given) or _owner(path):
+        raise UserError(f"{name} belongs to the run in {owner}. Choose another file as --out.")
     uses = (is_part_of(path, each) or _is_models(path, each) for each in _inputs(runs, read))
     if path.exists() and (is_image(path) or any(uses)):
         raise UserError(
@@ -31,8 +33,6 @@ def output_path(name: PathLike, runs: Iterable[RunRecord], *read: PathLike) -> P
         )
     if is_image(given) or is_image(path):
         raise UserError(f"{name} would be taken for a picture. Give --out another ending.")
-    if owner := _owner(given) or _owner(path):
-        raise UserError(f"{name} belongs to the run in {owner}. Choose another file as --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -45,7 +45,7 @@ def output_folder(name: PathLike, runs: Iterable[RunRecord], *read: PathLike) ->
     if any(_is_models(path / CONFIG, each) for each in _inputs(runs, read)):
         raise UserError(f"--out would overwrite {name}, an input. Choose another folder.")
     is_empty = not path.exists() or (path.is_dir() and not any(path.iterdir()))
-    if not is_empty and not OUR_MARK.items() <= read_json(path / CONFIG).items():
+    if not is_empty and not is_our_export(path / WEIGHTS_FILES[0]):
         raise UserError(f"{name} exists, and is no earlier export. Give --out a new folder.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -51,7 +51,7 @@ def read_weights(path: Path, shown: str = "") -> Weights:
     shown = shown or str(path)
     try:
         tensors, own = _read_tensors(path, shown)
-        config = config_beside(path) | own
+        config = own if own.get("options") else config_beside(path) | own
         require_known(config)
         architecture, tensors, size = find_backbone(tensors, config)
     except Unsupported as error:
@@ -61,6 +61,15 @@ def read_weights(path: Path, shown: str = "") -> Weights:
     mean, std = (tuple(np.broadcast_to(statistics[key], channels).tolist()) for key in _IMAGENET)
     size = own.get("size") if own else size  # we know a run's size, or else nobody does
     return Weights(tensors, mean, std, architecture, size, own.get("crop", "whole"))
+
+
+def is_our_export(path: Path) -> bool:
+    """Another program that saves it again leaves out our metadata."""
+    try:
+        with plain_path(path) as plain, safetensors.safe_open(plain, "numpy") as file:
+            return set(_OWN_KEYS) <= set(file.metadata() or ())
+    except (OSError, safetensors.SafetensorError):
+        return False
 
 
 def unsupported(name: str, error: Unsupported) -> UserError:

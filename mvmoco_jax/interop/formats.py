@@ -20,7 +20,6 @@ from mvmoco_jax.models.family import Export
 Output = tuple[bytes | dict[str, bytes], list[str]]
 
 FOLDER_FORMATS = ("transformers",)
-OUR_MARK = {"exported_by": "mvmoco"}  # in a folder's config
 _OPSET, _IR_VERSION = 13, 7  # old enough for any runtime in use
 _BILINEAR = 2
 
@@ -47,7 +46,7 @@ def _transformers(export: Export, _: Backbone, inputs: InputFormat, path: str) -
     files = {
         WEIGHTS_FILES[0]: to_safetensors(export.tensors, inputs, {}),
         PREPROCESSOR: json.dumps(processor | {"do_convert_rgb": True}, indent=2).encode(),
-        CONFIG: json.dumps({**export.config, **OUR_MARK}, indent=2).encode(),
+        CONFIG: json.dumps(dict(export.config), indent=2).encode(),
     }
     lines = ["import torch, transformers", f"folder = {path!r}", *export.lines]
     return files, [*lines, *_torch_lines(inputs)]

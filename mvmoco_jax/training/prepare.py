@@ -60,13 +60,10 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     # A stored run goes on, even beyond a limit that came after it.
     check_limits({name: value for name, value in fields.items() if value != stored.get(name)})
     require_source(fields["data.path"], fields["data.name"])
-    chosen, goes_on = automatic_fields(fields), bool(stored and workdir and workdir.has_trained())
-    if workdir and goes_on and not training_differences(workdir.record().requested, fields):
-        fields |= {name: stored[name] for name in workdir.record().chosen if name in chosen}
+    chosen = automatic_fields(fields)
+    fields |= _stored_choices(fields, workdir)
     start = _weights(fields["model.weights"], workdir, stored.get("model.weights"))
-    # A run that has trained has its teacher's keys, and the teacher may be gone.
-    is_taught = goes_on and all(fields[name] == stored[name] for name in _TEACHER_FIELDS)
-    teacher = None if is_taught else _teacher(fields["method.teacher"])
+    teacher = _teacher(fields, workdir, stored)
     models = {
         "start": start and Pretrained(start.architecture, start.size),
         "teacher": teacher and Pretrained(teacher.architecture, teacher.size),
@@ -75,10 +72,7 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     # Reading the data may take an hour, so what would be wrong for any data is refused first.
     provisional = resolve(fields, images=1_000_000, side=None, fits=lambda _: True, **models)
     if start:
-        model, backbone = provisional.model, build_backbone(provisional)
-        wanted = Architecture(model.backbone, model.width, model.stem, model.options)
-        family_of(model.backbone).check(backbone)
-        fitted_variables(start, model.weights, backbone, wanted)
+        _check_start(start, provisional)
     validate(provisional, devices)
     if teacher:
         _check_teacher(teacher, provisional)
@@ -94,12 +88,9 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     if settings.data.loader == "resident" and images.sizes is None:
         raise UserError(f"The sizes of {dataset.name}'s images vary. Set data.loader=streaming.")
 
-    mean, std, size = (
-        (start.mean, start.std, start.size) if start else (*dataset.statistics(), None)
-    )
-    measured = DataRecord(
-        dataset.name, len(images), dataset.fingerprint, mean, std, dataset.value_range, size
-    )
+    mean, std = (start.mean, start.std) if start else dataset.statistics()
+    facts = dataset.name, len(images), dataset.fingerprint, mean, std, dataset.value_range
+    measured = DataRecord(*facts, start_size=start.size if start else None)
     return Prepared(RunRecord(settings, measured, chosen), dataset, start)
 
 
@@ -113,6 +104,17 @@ def prepare_and_place(
     return prepare(given, workdir) if any(hosts.gather(differs)) else prepared, workdir
 
 
+def _stored_choices(fields: Fields, workdir: Workdir | None) -> Fields:
+    """A run that has trained keeps what it chose, whatever a later release would choose."""
+    if not (workdir and workdir.holds_run() and workdir.has_trained()):
+        return {}
+    record = workdir.record()
+    if training_differences(record.requested, fields):
+        return {}
+    stored = flatten(record.settings)
+    return {name: stored[name] for name in automatic_fields(fields) if name in record.chosen}
+
+
 def _weights(name: str, workdir: Workdir | None, stored_name: str | None) -> Weights | None:
     if not name:
         return None
@@ -123,8 +125,19 @@ def _weights(name: str, workdir: Workdir | None, stored_name: str | None) -> Wei
     return load_weights(name)
 
 
-def _teacher(name: str) -> Weights | None:
-    return load_weights(name) if name else None
+def _teacher(fields: Fields, workdir: Workdir | None, stored: Fields) -> Weights | None:
+    """None too for a run that has trained, which has its keys. The teacher may be gone."""
+    is_stored = all(fields[name] == stored.get(name) for name in _TEACHER_FIELDS)
+    if not fields["method.teacher"] or (is_stored and workdir and workdir.has_trained()):
+        return None
+    return load_weights(fields["method.teacher"])
+
+
+def _check_start(start: Weights, settings: Settings) -> None:
+    model, backbone = settings.model, build_backbone(settings)
+    family_of(model.backbone).check(backbone)
+    wanted = Architecture(model.backbone, model.width, model.stem, model.options)
+    fitted_variables(start, model.weights, backbone, wanted)
 
 
 def _check_teacher(teacher: Weights, settings: Settings) -> None:

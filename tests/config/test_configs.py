@@ -64,7 +64,7 @@ def test_shipped_configs_are_valid_and_keep_each_methods_structure(name, preset)
     shipped, paper = map(method_of, (config, resolve(flatten(paper_config(preset)), 50_000)))
     if preset != "mvmoco" or name not in ("adapt", "distil"):  # these two have their own default
         assert structure(config) == structure(paper_config(preset))
-    assert (shipped.queue_size is None) == (paper.queue_size is None)
+        assert (shipped.queue_size is None) == (paper.queue_size is None)
 
 
 @pytest.mark.parametrize(

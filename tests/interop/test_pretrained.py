@@ -14,7 +14,13 @@ from mvmoco_jax.cli.commands import main
 from mvmoco_jax.interop.sources import load_weights
 from tests.launch.stand_ins import free_port
 from tests.support import IN_CI, ROOT, snapshot
-from tests.support.pytorch import assert_same_features, timm, torch, transformers
+from tests.support.pytorch import (
+    assert_same_features,
+    timm,
+    torch,
+    transformers,
+    with_trained_looking_norms,
+)
 
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.3, 0.25)
 _VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
@@ -103,6 +109,21 @@ def test_the_printed_lines_reproduce_embed_from_a_file(kind, tmp_path, capsys):
     processed = transformers.AutoImageProcessor.from_pretrained(folder)(Image.fromarray(fitted))
     ours = names["prepare"](Image.fromarray(fitted))
     np.testing.assert_allclose(processed["pixel_values"][0], ours, atol=1e-5)
+
+
+@pytest.mark.torch
+def test_timms_resnet_loads_from_a_folder_unless_its_arguments_change_it(tmp_path):
+    model = with_trained_looking_norms(timm.create_model("resnet18", num_classes=0)).eval()
+    timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
+    statistics = (model.pretrained_cfg[key] for key in ("mean", "std"))
+    ours = load_encoder(tmp_path, size=32)(pictures(32))
+    assert_same_features(ours, features(model, pictures(32), *statistics))
+    dilated = timm.create_model("resnet18", output_stride=8)
+    timm.models._hub.save_for_hf(
+        dilated, tmp_path, model_args={"output_stride": 8}, safe_serialization=True
+    )
+    with pytest.raises(UserError, match="output_stride=8"):
+        load_encoder(tmp_path)
 
 
 @pytest.mark.torch

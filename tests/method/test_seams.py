@@ -43,7 +43,7 @@ def method(monkeypatch):
 
 
 def test_a_teacher_is_a_target_with_frozen_weights_and_its_own_objective(method):
-    def teach(state, frozen, images):
+    def teach(state, frozen, images, ids):
         return images.mean(axis=(1, 2)) @ frozen["teacher"]
 
     def distance(queries, keys, negatives):

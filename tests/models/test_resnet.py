@@ -45,7 +45,7 @@ def test_training_mode_and_running_statistics(name):
 def test_the_stages_can_be_run_apart():
     def both(resnet, x):
         middle = resnet.stages(x, True, stop=2)
-        return middle, resnet.encode(middle, True, start=2), resnet(x, True)
+        return middle, resnet.stages(middle, True, start=2).mean(axis=(1, 2)), resnet(x, True)
 
     start = jax.jit(partial(RESNETS["resnet10"](width=2).init_with_output, method=both))
     images = np.random.default_rng(0).random((4, 32, 32, 3))

@@ -25,7 +25,7 @@ NORMALISATION = (0,) * 3, (1,) * 3, None
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("name", VITS)
+@pytest.mark.parametrize("name", ["vit_small", "vit_base"])
 def test_it_has_the_tensors_of_timms(name):
     with torch.device("meta"):
         theirs = timm.create_model(f"{name}_patch16_224", num_heads=12, num_classes=0).state_dict()

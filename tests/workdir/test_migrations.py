@@ -13,6 +13,7 @@ from mvmoco_jax import evaluate_workdir, load_encoder
 from mvmoco_jax.cli.commands import main
 from mvmoco_jax.config.fields import SCHEMA, flatten
 from mvmoco_jax.config.migrations import migrate
+from mvmoco_jax.training.prepare import prepare
 from mvmoco_jax.workdir.record import FORMAT_VERSION
 from mvmoco_jax.workdir.workdir import Workdir
 from tests.support import ROOT, losses, results
@@ -68,6 +69,14 @@ def test_a_stored_run_embeds_exports_resumes_and_evaluates(name, tmp_path, capsy
         scores = evaluate_workdir(workdir, protocol="linear_moco", epochs=2)
         assert capsys.readouterr().out.count("Resuming from step 12 of 12") == 2
         assert scores["top5"] == pytest.approx(json.loads(probed.read_text())["top5"], abs=1)
+
+
+def test_the_same_command_resumes_with_the_stored_runs_size_and_crop(tmp_path):
+    workdir = shutil.copytree(STORED / "format1-pretrained", tmp_path / "run")
+    record = Workdir(workdir).record()
+    today = record.requested | {"encoder.size": "auto", "encoder.crop": "auto"}
+    assert prepare(today, Workdir(workdir)).record.settings == record.settings
+    assert record.encoder_inputs == record.inputs == record.start_inputs
 
 
 @pytest.mark.parametrize("folder", ["Photos [2024]", "back\\slash"])

@@ -13,6 +13,7 @@ from mvmoco_jax.models.options import write_options
 from mvmoco_jax.models.resnet.network import RESNETS
 
 _USUAL_SIZE = 224
+_HARMLESS = {"num_classes", "in_chans", "global_pool", "drop_rate", "drop_path_rate"}
 _PARTS = ("convolution", "normalization")
 
 
@@ -22,10 +23,10 @@ def recognise(tensors: Tensors, config: ModelConfig) -> Recognised | None:
     blocks = {match[0] for name in tensors if (match := re.match(r"layer\d\.\d+", name))}
     if not blocks:
         return None
-    require(config, hidden_act="relu", global_pool="avg")
+    arguments = config.get("model_args", {})  # timm's changes to the named network
+    require({**config, **arguments}, hidden_act="relu", global_pool="avg")
     require(config, downsample_in_first_stage=False, downsample_in_bottleneck=False)
-    arguments = config.get("model_args", {})
-    require(arguments, **dict.fromkeys(arguments.keys() - {"num_classes", "in_chans"}))
+    require(arguments, **dict.fromkeys(arguments.keys() - _HARMLESS))
 
     bottleneck = any(".conv3." in name for name in tensors)
     alike = {name: make() for name, make in RESNETS.items() if make().bottleneck == bottleneck}

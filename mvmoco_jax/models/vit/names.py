@@ -87,10 +87,10 @@ def recognise(tensors: Tensors, config: ModelConfig) -> Recognised | None:
     elif not options["heads"] and not ours and features % HEAD_FEATURES:
         raise Unsupported(f"a ViT of {features} features, and no config.json gives its heads")
     standard = VITS[name](width=width, stem=stem)
-    options["heads"] = (
-        standard.heads if options["heads"] == standard.head_count else options["heads"]
-    )
-    options["patch"] = standard.patch if patch == standard.patch_size else patch
+    if options["heads"] == standard.head_count:
+        del options["heads"]
+    if patch == standard.patch_size:
+        del options["patch"]
     # DINOv2's table is for 518 pixels, but it saw mostly 224, and its authors score it there.
     size = _USUAL_SIZE if name == "dinov2" and side == 37 else side * patch
     architecture = Architecture(name, width, stem, write_options(options, standard))
@@ -105,7 +105,7 @@ def _is_sine_table(table: np.ndarray, side: int) -> bool:
 def _from_transformers(tensors: Tensors, config: ModelConfig) -> tuple[Tensors, dict[str, Any]]:
     """The tensors under our names, and the options that they do not show."""
     if (kind := config.get("model_type")) not in TRANSFORMERS_NAMES:
-        raise Unsupported("a ViT in transformers' layout, without its config.json beside it")
+        raise Unsupported("a ViT of transformers that is no model.safetensors with a config.json")
     require(config, hidden_act="gelu", use_swiglu_ffn=False)
     ours = {}
     for name, tensor in tensors.items():
@@ -129,8 +129,8 @@ def _from_timm(tensors: Tensors, config: ModelConfig) -> tuple[Tensors, dict[str
     """Likewise. Only the class token keeps a position, which it has in every layout of ours."""
     arguments = dict(config.get("model_args", {}))
     heads = arguments.pop("num_heads", 0)
-    require(config, global_pool="token")
-    require(arguments, **dict.fromkeys(arguments.keys() - _SHOWN))
+    require({**config, **arguments}, global_pool="token")
+    require(arguments, **dict.fromkeys(arguments.keys() - _SHOWN - {"global_pool"}))
     renamed = {"register_tokens": "reg_token"}
     ours = {renamed.get(name, name): x for name, x in tensors.items() if name != "mask_token"}
     if (table := ours.get("pos_embed")) is not None:
