@@ -49,7 +49,7 @@ class Encoder:
         self, images: Images, between_blocks: Callable[[], None] = lambda: None
     ) -> Features:
         """`[images, features]` on every host, which reads only its share of the images."""
-        count, block = len(images), self.devices.block(len(images), self.inputs.size**2)
+        count, block = len(images), self._block(len(images))
         rows = self.devices.own_rows(block)
         own = np.flatnonzero(np.isin(np.arange(count) % block, rows))
         mine = images if len(own) == count else images.take(own)
@@ -65,7 +65,7 @@ class Encoder:
     def encode_fitted(self, images: Iterable[Pixels], most: int) -> Features:
         """Takes up to `most` images of the input size, and holds one block of them at a time."""
         features, done = np.empty((most, self._width), np.float32), 0
-        remaining, block = iter(images), self.devices.block(most, self.inputs.size**2)
+        remaining, block = iter(images), self._block(most)
         while part := list(islice(remaining, block)):
             features[done : done + len(part)] = self._encode_block(part, block)[: len(part)]
             done += len(part)
@@ -78,6 +78,10 @@ class Encoder:
     @property
     def _width(self) -> int:
         return self.backbone.features * (1 + len(self.beside))
+
+    def _block(self, images: int) -> int:
+        room = 2 if self.backbone.patch_size > 1 else 1  # attention needs more for each pixel
+        return self.devices.block(images, room * self.inputs.size**2)
 
     def _encode_block(self, own: list[Pixels], rows: int) -> Features:
         size, channels = self.inputs.size, self.inputs.channels
