@@ -17,9 +17,9 @@ from mvmoco_jax.config.automatic import resolve
 from mvmoco_jax.config.build import build_views
 from mvmoco_jax.config.fields import flatten
 from mvmoco_jax.data.dataset import ReadOptions
+from mvmoco_jax.data.listing import list_images
 from mvmoco_jax.data.loaders.streaming import StreamingLoader
 from mvmoco_jax.data.sources import load_dataset
-from mvmoco_jax.data.sources.listing import list_images
 from mvmoco_jax.data.threads import usable_cores
 from mvmoco_jax.distributed.mesh import Devices
 
@@ -29,7 +29,7 @@ BATCH, STEPS = 50, 20
 def streaming(folder: Path) -> Contestant:
     """Two views an image, as `imagenet:moco_v2` has them, as far as the device."""
     config, cores = resolve(flatten(load_config("imagenet:moco_v2")), 10**6), usable_cores()
-    reading = ReadOptions(config.data.stored_size, "none", cores)
+    reading = ReadOptions(config.data.stored_size, "none", workers=cores)
     pictures, views = load_dataset(str(folder), "", reading).train.images, build_views(config)
 
     def turn() -> int:

@@ -1,7 +1,5 @@
 """A run from start to end: claim the workdir, pretrain, evaluate."""
 
-from collections import ChainMap
-
 from ml_collections import ConfigDict
 
 from mvmoco_jax.config.fields import flatten
@@ -55,7 +53,6 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
             trained = fit(trainer, workdir, images, start, command, evaluator.quick_scores)
             say("Evaluating.")
             results = evaluator.results(trained, start)
-            images.failed.update(ChainMap(*hosts.gather(images.failed)))
         finally:
             if failed := dict(images.failed):
                 say(describe_skipped(failed))

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -93,6 +93,11 @@ def tracked(images: Iterable[T], total: int, verb: str) -> Iterator[T]:
         for done, image in enumerate(images, start=1):
             report(done)
             yield image
+
+
+def first_few(names: Sequence[str]) -> str:
+    rest = len(names) - _LISTED
+    return ", ".join(names[:_LISTED]) + f" and {rest:,} more" * (rest > 0)
 
 
 def describe_skipped(skipped: Mapping[str, str], most: int | None = _LISTED) -> str:

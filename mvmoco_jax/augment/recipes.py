@@ -79,6 +79,8 @@ class InputFormat(NamedTuple):
     mean: tuple[float, ...]  # of each channel, on the 0-1 scale
     std: tuple[float, ...]
     crop: str = "centre"  # how a picture of another shape becomes square, outside training
+    bands: tuple[int, ...] = ()  # those of a file that it takes, from 1; empty for all
+    ranges: tuple[tuple[float, float], ...] = ()  # black and white, for more than 8 bits
 
     @property
     def channels(self) -> int:

@@ -16,6 +16,7 @@ def console_script(*first_words: str) -> NoReturn:
     from mvmoco_jax.cli.commands import main  # takes seconds, in which Ctrl-C must work
 
     process.quieten_libraries()
+    process.allow_more_open_files()
     process.keep_compiled_programs()
     try:
         with ctrl_c.raising():

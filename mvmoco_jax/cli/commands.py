@@ -68,13 +68,13 @@ def _perform(args: argparse.Namespace, overrides: Fields) -> None:
     if args.command == "train":
         _train(args, overrides)
     elif args.command == "eval":
-        evaluate_workdir(
-            args.workdir, args.step, args.data, args.protocol, args.epochs, args.batch_size
-        )
+        protocol = args.protocol, args.epochs, args.batch_size
+        labels = args.labels, args.image_column, args.label_column
+        evaluate_workdir(args.workdir, args.step, args.data, *protocol, *labels)
     elif args.command == "sweep":
         _sweep(args, overrides)
     elif args.command == "embed":
-        embed(args.encoder, args.images, args.out, args.step, args.size)
+        embed(args.encoder, args.images, args.out, args.step, args.size, args.bands, args.range)
     elif args.command == "export":
         lines = export(args.encoder, args.format, args.out, args.step, args.size)
         say(f"Wrote {args.out}. To load it:\n\n{lines}")

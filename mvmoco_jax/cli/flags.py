@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
-from mvmoco_jax.config.fields import Fields, parse_field
+from mvmoco_jax.config.fields import Fields, check_limits, parse_field, with_defaults
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import UserError
@@ -23,6 +24,12 @@ def _seconds(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 86_400:
         raise argparse.ArgumentTypeError("it takes a whole number of seconds, from 1 to 86,400")
     return int(text)
+
+
+def _setting(name: str, text: str) -> Any:
+    fields = {name: with_defaults({name: parse_field(name, text)})[name]}
+    check_limits(fields)
+    return fields[name]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,6 +76,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = with_step("eval", "score a checkpoint")
     evaluate.add_argument("workdir", metavar="WORKDIR")
     evaluate.add_argument("--data", metavar="PATH", help="the images (default: the run's own)")
+    evaluate.add_argument("--labels", metavar="FILE", help="or folders, or leaves")
+    for flag in ("--image-column", "--label-column"):
+        evaluate.add_argument(flag, default="", metavar="NAME", help="of the label file")
     evaluate.add_argument(
         "--protocol",
         choices=(QUICK, *PROTOCOLS),
@@ -119,6 +129,14 @@ def _parser() -> argparse.ArgumentParser:
     embedding = with_encoder("embed", "write an embedding for each image")
     embedding.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
     embedding.add_argument("--out", metavar="FILE.npz", required=True)
+    for name, example in (("bands", "4,3,2"), ("range", "0,4095")):
+        embedding.add_argument(
+            f"--{name}",
+            type=partial(_setting, f"data.{name}"),
+            default=(),
+            metavar=example,
+            help=f"as data.{name} (default: the encoder's own)",
+        )
 
     export = with_encoder("export", "write the encoder for another tool")
     export.add_argument("--format", choices=FORMATS, required=True)

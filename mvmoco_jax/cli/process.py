@@ -2,11 +2,13 @@
 
 import logging
 import os
+import resource
 import sys
 import warnings
 from contextlib import suppress
 
 MAX_COMPILED_BYTES = 10**9
+_OPEN_FILES = 8192
 
 
 def open_standard_streams() -> None:
@@ -23,6 +25,14 @@ def flush_standard_streams() -> None:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def allow_more_open_files() -> None:
+    """The usual soft limit is for old programs. Below it, large sets must reopen their shards."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def keep_compiled_programs() -> None:

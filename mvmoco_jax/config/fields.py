@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.config.schema import LABEL_SOURCES, Settings
 from mvmoco_jax.config.setting import AUTO, Declaration
 from mvmoco_jax.errors import UserError
 
@@ -90,14 +90,15 @@ def automatic_fields(flat: Fields) -> tuple[str, ...]:
 
 def training_fields(flat: Fields) -> Fields:
     """Those that affect training. The data counts through its fingerprint, not its address."""
+    if flat["data.labels"] not in LABEL_SOURCES:
+        flat = flat | {"data.labels": "a file"}
     return {name: flat[name] for name in sorted(flat) if not SCHEMA[name].declared.resumable}
 
 
 def training_differences(old: Fields, new: Fields) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each field that differs and that affects training."""
-    return {
-        name: (was, new[name]) for name, was in training_fields(old).items() if was != new[name]
-    }
+    old, new = training_fields(old), training_fields(new)
+    return {name: (was, new[name]) for name, was in old.items() if was != new[name]}
 
 
 def check_limits(flat: Fields) -> None:
@@ -150,6 +151,12 @@ def _typed(name: str, value: Any) -> Any:
     kind, may_be_auto, _ = _field(name)
     if name == "augment.views":
         return _typed_views(value)
+    if name == "data.bands":
+        return _typed_bands(value)
+    if name == "data.range" and isinstance(value, tuple | list) and all(map(_is_pair, value)):
+        value = [end for pair in value for end in pair]
+    if kind is str and name.endswith("_column") and isinstance(value, Integral):
+        return str(value)
     if may_be_auto and isinstance(value, str) and value == AUTO:
         return value
     if kind is tuple and isinstance(value, tuple | list) and all(map(_is_number, value)):
@@ -163,6 +170,17 @@ def _typed(name: str, value: Any) -> Any:
     if kind is bool and isinstance(value, bool):
         return value
     raise UserError(f"{name} must be {_KINDS[kind]}, not {value!r}.")
+
+
+def _typed_bands(value: Any) -> tuple[int, ...]:
+    bands = value if isinstance(value, tuple | list) else [value]
+    if not all(_is_number(band) and isinstance(band, Integral) for band in bands):
+        raise UserError(f"data.bands must be band numbers from 1, such as 4,3,2, not {value!r}.")
+    return tuple(map(int, bands))
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
 
 
 def _typed_views(views: Any) -> tuple[Fields, ...]:

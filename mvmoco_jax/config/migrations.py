@@ -15,6 +15,10 @@ _BEFORE_THEY_EXISTED: Fields = {
     # Added in format 2.
     "method.objective": "info_nce",
     "data.kept_views": 0,
+    "data.image_column": "",
+    "data.label_column": "",
+    "data.bands": (),
+    "data.range": (),
     "model.trained_blocks": 0,
     "model.options": "",
     "model.teacher_head": "1024 bn relu",
@@ -36,6 +40,14 @@ _NOW_CHOSEN = (
 
 def migrate(stored: Fields) -> Fields:
     return _BEFORE_THEY_EXISTED | {"encoder.size": stored["data.image_size"]} | stored
+
+
+def migrate_data(stored: Fields) -> Fields:
+    """What was measured on the data. Without `reading`, the run read it by the first rules."""
+    if "reading" in stored:
+        return stored
+    rest = {name: value for name, value in stored.items() if name != "value_range"}
+    return rest | {"reading": 1, "ranges": list(filter(None, [stored.get("value_range")]))}
 
 
 def migrate_chosen(stored: Fields, chosen: list[str]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ The defaults are `cifar10` with the default preset. A field that is added here n
 older runs trained with in `migrations.py`.
 """
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,7 @@ from mvmoco_jax.optim.schedules import MOMENTUM_SCHEDULES, RATE_SCHEDULES
 MAX_STEPS = 2**31 - 1  # the state counts them in int32
 MAX_EPOCHS, MAX_BATCH_SIZE, MAX_IMAGE_SIZE = 1_000_000, 65_536, 2048
 MAX_KEPT_BYTES = 2 * 2**30  # of kept views, which any accelerator can spare
+LABEL_SOURCES = (AUTO, "folders", "leaves", "none")  # any other `data.labels` is a file
 _STEPS = between(0, MAX_STEPS)
 
 
@@ -49,9 +51,25 @@ class DataSettings:
     )
     labels: str = setting(
         AUTO,
-        "`folders` takes the first level of folders as classes. `none` trains on every image, "
-        "and gives no scores",
-        one_of((AUTO, "folders", "none")),
+        "a file of labels, or `folders` for the first level of folders, or `leaves` for the last. "
+        "`none` gives no scores",
+    )
+    image_column: str = setting(
+        "", "of a label file or a parquet file, by its heading or its number from 1"
+    )
+    label_column: str = setting("", "the same, for the labels")
+    bands: tuple[int, ...] = setting(
+        (),
+        "those to use, in this order; empty for all",
+        Rule("band numbers from 1, such as 4,3,2", lambda bands: min(bands, default=1) >= 1),
+    )
+    range: tuple[float, ...] = setting(
+        (),
+        "the values that become black and white in images of more than 8 bits; empty measures them",
+        Rule(
+            "low,high with low < high, or such a pair for each band",
+            lambda ends: len(ends) % 2 == 0 and all(map(operator.lt, ends[::2], ends[1::2])),
+        ),
     )
     holdout: float = setting(
         0.0,

@@ -2,28 +2,32 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mvmoco_jax.data.decoding import Unreadable, ValueRange
-from mvmoco_jax.data.pixels import Pixels, histogram
-from mvmoco_jax.errors import UserError
-from mvmoco_jax.terminal import describe_skipped
+from mvmoco_jax.data.decoding import Decoded, Reading, Unreadable
+from mvmoco_jax.data.pixels import Pixels
+from mvmoco_jax.terminal import describe_skipped, first_few
 
-_STATISTICS_SAMPLE = 1000
+UNLABELLED = -1
+
+Convert = Callable[[Decoded], Pixels]
 
 
 class ReadOptions(NamedTuple):
-    """How a source is to be read."""
+    """How a source is to be read. The first five are the `data` settings of the same names."""
 
     stored_size: int = 256
     labels: str = "auto"
+    image_column: str = ""
+    label_column: str = ""
     workers: int = 1
-    value_range: ValueRange | None = None  # None finds the set's own
+    reading: Reading = Reading()  # what it leaves open is measured on the set
+    format1: bool = False  # find splits and classes as release 0.2.0 did, for one of its runs
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Images:
     ids: NDArray[np.int64]  # what `read` and `name` take
     sizes: NDArray[np.int32] | None  # [images, 2], height and width, where known without reading
     array: Pixels | None = None  # all of them, where they are in memory already
+    digests: NDArray[np.int64] | None = None  # the same for copies of one image
     failed: dict[str, str] = field(default_factory=dict)  # names and causes, as they are met
 
     @classmethod
@@ -47,7 +52,10 @@ class Images:
         return len(self.ids)
 
     def __getitem__(self, index: int) -> Pixels:
-        """A file that has become unreadable must not end a run, so a neighbour stands in."""
+        """A file that has become unreadable must not end a run, so a neighbour stands in.
+
+        Scores must then leave it out, by `still_readable`.
+        """
         for neighbour in range(index, index + 100):
             picture = int(self.ids[neighbour % len(self)])
             try:
@@ -64,16 +72,28 @@ class Images:
         return int(self[0].shape[-1])
 
     def take(self, chosen: Any) -> Self:
-        sizes, array = (None if part is None else part[chosen] for part in (self.sizes, self.array))
-        return type(self)(self.read, self.name, self.ids[chosen], sizes, array, self.failed)
+        parts = (self.ids, self.sizes, self.array, self.digests)
+        taken: Any = (None if part is None else part[chosen] for part in parts)
+        return type(self)(self.read, self.name, *taken, failed=self.failed)  # type: ignore[misc]
+
+    def still_readable(self) -> NDArray[np.bool_]:
+        """False for each image that a neighbour has stood in for."""
+        if not self.failed:
+            return np.ones(len(self), bool)
+        return np.array([self.name(picture) not in self.failed for picture in self.ids.tolist()])
 
 
 class Split(NamedTuple):
     images: Images
-    labels: NDArray[np.int32] | None
+    labels: NDArray[np.int32] | None  # some may be `UNLABELLED`
 
     def take(self, chosen: Any) -> "Split":
         return Split(self.images.take(chosen), None if self.labels is None else self.labels[chosen])
+
+    def labelled(self) -> "Split":
+        if self.labels is None or UNLABELLED not in self.labels:
+            return self
+        return self.take(self.labels != UNLABELLED)
 
     def sample(self, most: int) -> "Split":
         """The same at most `most` images every time."""
@@ -88,9 +108,9 @@ class Dataset:
     name: str
     classes: Sequence[str]
     train: Split
-    test: Split | None  # None without labels
+    test: Split | None  # None without labels; each of its images has one
     fingerprint: str  # depends on the images and labels, and not on where they are
-    value_range: ValueRange | None = None  # of images with more than 8 bits
+    reading: Reading = field(default_factory=Reading)  # with what was measured
     skipped: Mapping[str, str] = field(default_factory=dict)  # names and causes
     notes: Sequence[str] = ()  # how the source was understood
 
@@ -98,36 +118,14 @@ class Dataset:
         lines = ["No labels, so no scores."]
         if self.test:
             lines = [f"{len(self.classes):,} classes; {len(self.test.images):,} images to test on."]
-        if self.value_range:
-            lines += ["Values from {:g} to {:g} become black to white.".format(*self.value_range)]
+            if list(self.classes) != [str(i) for i in range(len(self.classes))]:
+                lines += [f"The classes are {first_few(self.classes)}."]
+        if self.reading.channels not in (0, 3):
+            lines += [f"Each image has {self.reading.channels} bands."]
+        if ranges := [f"{low:g} to {high:g}" for low, high in self.reading.ranges]:
+            each = " in each band" * (len(ranges) > 1)
+            lines += [f"Values from {first_few(ranges)}{each} become black to white."]
         return [*lines, *self.notes, *([describe_skipped(self.skipped)] if self.skipped else [])]
-
-    def for_validation(self, share: float) -> Self:
-        """Tests on this share of each class's training images instead, and trains on the rest."""
-        if not share:
-            return self
-        train, held = hold_out(self.train, share)
-        if held is None:
-            raise UserError(f"data.holdout needs labelled images, and {self.name} has too few.")
-        return replace(self, name=f"{self.name}, held out", train=train, test=held)
-
-    def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """Each channel's mean and deviation on the 0-1 scale, over the training images.
-
-        Of images that have to be decoded, a sample serves.
-        """
-        if (array := self.train.images.array) is not None:
-            strips = (array[start : start + 1024] for start in range(0, len(array), 1024))
-            images = (strip.reshape(-1, *array.shape[2:]) for strip in strips)
-        else:
-            sample = self.train.sample(_STATISTICS_SAMPLE).images
-            images = (sample[i] for i in range(len(sample)))
-        # A histogram is exact, and needs no float copy of the images.
-        counts = np.sum([histogram(image) for image in images], axis=0)
-        shares, levels = counts / counts[0].sum(), np.arange(256) / 255
-        mean = shares @ levels
-        std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
-        return tuple(mean.tolist()), tuple(np.where(std > 1e-6, std, 1).tolist())
 
 
 def fingerprint(*arrays: np.ndarray | None) -> str:
@@ -147,12 +145,6 @@ def from_arrays(name: str, classes: int, *arrays: Any) -> Dataset:
     return Dataset(name, [str(i) for i in range(classes)], train, test, fingerprint(*arrays))
 
 
-def hold_out(split: Split, share: float = 0.1) -> tuple[Split, Split | None]:
-    """Sets a share of each class aside for testing, the same whatever the run's seed."""
-    count = len(split.images)
-    if split.labels is None or count * share < 1 or np.ptp(split.labels) == 0:
-        return split._replace(labels=None), None
-    by_class = np.lexsort((np.random.RandomState(0).permutation(count), split.labels))
-    held = np.zeros(count, bool)
-    held[by_class] = np.diff(np.floor(np.arange(count + 1) * share + 1e-6)) > 0
-    return split.take(~held), split.take(held)
+def digest_of(content: Any) -> int:
+    """An entry of `Images.digests`."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little", signed=True)

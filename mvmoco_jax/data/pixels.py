@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Pixels = NDArray[np.uint8]
-# What `decoding.py` gives is taken too, which spares a large photo two copies before it shrinks.
+# What `decoding` gives is taken too, which spares a large photo two copies before it shrinks.
 Resizable = Pixels | Image.Image
 
 _IMAGENET_SIZE, _IMAGENET_RESIZE = 224, 256
@@ -20,6 +20,11 @@ def resize(image: Resizable, shape: tuple[int, int], interpolation: str, **optio
     return np.dstack([np.asarray(plane) for plane in resized])
 
 
+def shape_of(image: Resizable) -> tuple[int, int]:
+    """Its height and width."""
+    return (image.height, image.width) if isinstance(image, Image.Image) else image.shape[:2]
+
+
 def resized_side(size: int) -> int:
     """The shorter side of an image whose centre of `size` is encoded."""
     return round(size * _IMAGENET_RESIZE / _IMAGENET_SIZE) if size >= _IMAGENET_SIZE else size
@@ -30,7 +35,7 @@ def fit(image: Resizable, size: int, crop: str = "centre") -> Pixels:
 
     For the centre, the shorter side is resized to `size`, or to 256 for 224.
     """
-    height, width = image.size[::-1] if isinstance(image, Image.Image) else image.shape[:2]
+    height, width = shape_of(image)
     if (height, width) == (size, size):
         return np.asarray(image)
     if crop == "whole":

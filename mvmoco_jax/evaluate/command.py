@@ -1,11 +1,12 @@
 """`mvmoco eval`: scores a stored run by any protocol, on any data."""
 
 import re
+from pathlib import Path
 
 from mvmoco_jax.config.fields import Fields
 from mvmoco_jax.config.schema import MAX_BATCH_SIZE, MAX_EPOCHS
 from mvmoco_jax.data.dataset import Dataset
-from mvmoco_jax.data.sources import load_dataset
+from mvmoco_jax.data.sources import absolute_labels, load_dataset
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged, UserError
 from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
@@ -29,6 +30,9 @@ def evaluate_workdir(
     protocol: str = QUICK,
     epochs: int | None = None,
     batch_size: int | None = None,
+    labels: PathLike | None = None,
+    image_column: str = "",
+    label_column: str = "",
 ) -> Results:
     """Scores a checkpoint, prints the scores, and writes them into the workdir.
 
@@ -39,6 +43,9 @@ def evaluate_workdir(
         protocol: "quick", or one of the papers', which trains and resumes when called again.
         epochs: in place of a paper's protocol's own.
         batch_size: likewise.
+        labels: as `data.labels`, for the images that are scored on.
+        image_column: as `data.image_column`.
+        label_column: as `data.label_column`.
 
     Returns:
         The content of `results.json`. With any option, it is written beside that file.
@@ -46,10 +53,12 @@ def evaluate_workdir(
     changes = _checked_changes(protocol, epochs=epochs, batch_size=batch_size)
     run = StoredRun(Workdir(workdir), step)
     with hosts.shared_errors():
-        dataset = _other_dataset(run, data) if data else own_dataset(run.workdir)
+        asked = labels, image_column, label_column
+        is_other = bool(data or any(asked))
+        dataset = _other_dataset(run, data, *asked) if is_other else own_dataset(run.workdir)
     tags = [] if protocol == QUICK else [protocol, *(f"{n}{v}" for n, v in changes.items())]
     tags += [] if step is None else [f"step{step}"]
-    if data:
+    if is_other:
         tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
     if protocol == QUICK:
         results = Evaluator(run.record, run.trainer, dataset).results(run.trained, run.start)
@@ -109,9 +118,22 @@ def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -
     }
 
 
-def _other_dataset(run: StoredRun, path: PathLike) -> Dataset:
-    options = run.record.read_options
-    options = options._replace(labels="auto") if options.labels == "none" else options
-    dataset = load_dataset(str(path), run.record.settings.data.name, options)
+def _other_dataset(
+    run: StoredRun, path: PathLike | None, labels: PathLike | None, images: str, classes: str
+) -> Dataset:
+    """The images look as they did in training. Their splits and labels are found anew."""
+    own, options = run.record.settings.data, run.record.read_options
+    # The run's label file is for its own images, wherever they lie now.
+    is_own = not path or Path(path).name == Path(own.path).name
+    keeps = own.labels in ("folders", "leaves") or (is_own and own.labels != "none")
+    if labels or not keeps:
+        source = absolute_labels(str(labels or "auto"))
+        options = options._replace(labels=source, image_column="", label_column="")
+    options = options._replace(
+        image_column=str(images or options.image_column),
+        label_column=str(classes or options.label_column),
+        format1=False,
+    )
+    dataset = load_dataset(str(path or own.path), own.name, options)
     say("\n".join(dataset.describe()))
     return dataset

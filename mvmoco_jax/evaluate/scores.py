@@ -1,5 +1,6 @@
 """Scores a state, beside the state that its run started from."""
 
+from collections import ChainMap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.schema import Settings
-from mvmoco_jax.data.dataset import Dataset
+from mvmoco_jax.data.dataset import Dataset, Split
+from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged
 from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
 from mvmoco_jax.evaluate.gains import judge, paired_interval
@@ -44,8 +46,8 @@ def scoring_settings(settings: Settings) -> Results:
 class Evaluator:
     def __init__(self, record: RunRecord, trainer: Trainer, dataset: Dataset) -> None:
         self._record, self._trainer, self._dataset = record, trainer, dataset
-        self._train = dataset.train.sample(record.settings.eval.train_images)
-        self._test = dataset.test if self._train.labels is not None else None
+        self._train = dataset.train.labelled().sample(record.settings.eval.train_images)
+        self._test = dataset.test
 
     def quick_scores(
         self, state: State, frozen: Frozen, between_blocks: Callable[[], None]
@@ -88,15 +90,16 @@ class Evaluator:
             start = state.backbone(frozen)
         first, last = (record.start_inputs, start), trained.state.backbone(trained.frozen)
 
-        def measure(inputs: InputFormat, *variables: Variables) -> list[Measured]:
-            encoded = self._encode(step, inputs, lambda: None, *variables)
-            return list(map(self._measure, encoded))
+        def encode(inputs: InputFormat, *variables: Variables) -> list[tuple[Features, ...]]:
+            return self._encode(step, inputs, lambda: None, *variables)
 
         if not step:
-            return 2 * measure(*first)
+            return 2 * [self._measure(encode(*first)[0])]
         if record.backbone.frozen_blocks and record.start_inputs == record.encoder_inputs:
-            return measure(record.encoder_inputs, last, start)
-        return measure(record.encoder_inputs, last) + measure(*first)
+            encoded = encode(record.encoder_inputs, last, start)
+        else:
+            encoded = encode(record.encoder_inputs, last) + encode(*first)
+        return list(map(self._measure, encoded))  # only now, so that both leave out the same
 
     def _encode(
         self, step: int, inputs: InputFormat, between: Callable[[], None], *variables: Variables
@@ -104,13 +107,16 @@ class Evaluator:
         """For each of the variables, the training images' features, and any test images'."""
         first, *beside = variables
         encode = Encoder(self._record.backbone, first, inputs, self._trainer.devices, beside)
-        splits = [encode(split.images, between) for split in (self._train, self._test) if split]
+        splits = [encode(split.images, between) for split in self._splits]
+        for split in self._splits:
+            split.images.failed.update(ChainMap(*hosts.gather(split.images.failed)))
         if not all(np.isfinite(features).all() for features in splits):
             raise Diverged(f"The features are not finite at step {step}.")
         return list(zip(*(np.hsplit(x, len(variables)) for x in splits), strict=True))
 
     def _measure(self, features: tuple[Features, ...], only_knn: bool = False) -> Measured:
         """Without labels, only the effective rank."""
+        features = tuple(map(_without_lost, features, self._splits))
         scores, train = {}, features[0]
         if self._test:
             test, (labels, truth), classes = features[1], self._labels(), len(self._dataset.classes)
@@ -131,5 +137,14 @@ class Evaluator:
         }
 
     def _labels(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self._test is not None
-        return np.asarray(self._train.labels), np.asarray(self._test.labels)
+        train, test = (_without_lost(np.asarray(split.labels), split) for split in self._splits)
+        return train, test
+
+    @property
+    def _splits(self) -> list[Split]:
+        return [split for split in (self._train, self._test) if split]
+
+
+def _without_lost(rows: np.ndarray, split: Split) -> np.ndarray:
+    """A file that vanished during the run has its neighbour's row."""
+    return rows[split.images.still_readable()] if split.images.failed else rows

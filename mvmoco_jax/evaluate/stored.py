@@ -1,6 +1,7 @@
 """A stored run with its whole network and its own data, as scoring needs them."""
 
 from mvmoco_jax.data.dataset import Dataset
+from mvmoco_jax.data.holdout import for_validation
 from mvmoco_jax.data.sources import load_dataset
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.distributed.mesh import Devices
@@ -37,4 +38,4 @@ def own_dataset(workdir: Workdir) -> Dataset:
             f"The data at {data.path or data.name} has changed since {workdir} trained on it. "
             "To score on it all the same, name it with eval's --data."
         )
-    return dataset.for_validation(data.holdout)
+    return for_validation(dataset, data.holdout)

@@ -11,6 +11,7 @@ from mvmoco_jax.config.build import build_backbone
 from mvmoco_jax.config.schema import MAX_STEPS
 from mvmoco_jax.data.dataset import Dataset, Split
 from mvmoco_jax.data.loaders import resident
+from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged, UserError
 from mvmoco_jax.evaluate.linear import logits_in_blocks
 from mvmoco_jax.evaluate.protocols import CROP_AND_FLIP, Protocol
@@ -44,9 +45,9 @@ class ProtocolTrainer(Trainer):
     def __init__(self, protocol: Protocol, pretrainer: Trainer, dataset: Dataset) -> None:
         if dataset.test is None:
             raise UserError(f"This protocol needs labels, and {dataset.name} has none. Use --data.")
-        self.train, self._test = dataset.train, dataset.test
+        self.train, self._test = dataset.train.labelled(), dataset.test
         if protocol.labels < 1:
-            self.train = balanced(dataset.train, protocol.labels)
+            self.train = balanced(self.train, protocol.labels)
         devices, count = pretrainer.devices, len(self.train.images)
         inputs = pretrainer.inputs._replace(size=pretrainer.settings.encoder.size)
         batch = min(protocol.batch_size, count - count % devices.count)
@@ -92,4 +93,6 @@ class ProtocolTrainer(Trainer):
                 raise Diverged("The classifier's outputs are not finite.")
             best.append(np.argsort(-logits, axis=1, kind="stable")[:, :5].copy())
         assert self._test.labels is not None
-        return {f"top{k}": top_k(np.concatenate(best), self._test.labels, k) for k in (1, 5)}
+        kept = np.all(hosts.gather(self._test.images.still_readable().tolist()), axis=0)
+        ranked, labels = np.concatenate(best)[kept], self._test.labels[kept]
+        return {f"top{k}": top_k(ranked, labels, k) for k in (1, 5)}

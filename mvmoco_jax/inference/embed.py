@@ -1,27 +1,18 @@
 """A row of features for each readable image."""
 
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from mvmoco_jax.data.dataset import ReadOptions
-from mvmoco_jax.data.decoding import (
-    Deep,
-    Unreadable,
-    ValueRange,
-    common_range,
-    decode,
-    read_file,
-    to_rgb,
-)
-from mvmoco_jax.data.pixels import Pixels, fit, resized_side
-from mvmoco_jax.data.sources import ARRAYS, load_dataset
-from mvmoco_jax.data.sources.arrays import load_arrays
-from mvmoco_jax.data.sources.cifar import find_cifar
-from mvmoco_jax.data.sources.folder import find_images
-from mvmoco_jax.data.sources.listing import Listing
+from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.data.dataset import Images, ReadOptions
+from mvmoco_jax.data.decoding import Bands, Decoded, Reading, Unreadable, to_pixels
+from mvmoco_jax.data.decoding.bands import channels_for, pairs
+from mvmoco_jax.data.pixels import Pixels, fit
+from mvmoco_jax.data.sources import every_image
+from mvmoco_jax.data.sources.pictures import describe_rules
 from mvmoco_jax.data.sources.tfds import SCHEME
 from mvmoco_jax.data.threads import in_threads, usable_cores
 from mvmoco_jax.errors import UserError
@@ -31,6 +22,8 @@ from mvmoco_jax.inference.opening import open_encoder
 from mvmoco_jax.inference.outputs import output_path
 from mvmoco_jax.terminal import describe_skipped, say, tracked
 
+_LONE_RULE = "values by the smallest usual scale that holds them. For one scale, give --range"
+
 
 def embed(
     name: PathLike,
@@ -38,23 +31,35 @@ def embed(
     out: PathLike,
     step: int | None = None,
     size: int | None = None,
+    bands: tuple[int, ...] = (),
+    ends: tuple[float, ...] = (),
 ) -> None:
-    """Writes the arrays "paths" and "embeddings" to `out`, row for row."""
-    source = Path(images).expanduser().absolute()
-    is_tfds = str(images).startswith(SCHEME)
-    if not is_tfds and not source.exists():
+    """Writes the arrays "paths" and "embeddings" to `out`, row for row.
+
+    `bands` and `ends` are as `data.bands` and `data.range`, in place of the encoder's own.
+    """
+    if not str(images).startswith(SCHEME) and not Path(images).expanduser().exists():
         raise UserError(f"{images} does not exist. Give a folder of images.")
     (backbone, variables, inputs, _), _, record, caution = open_encoder(name, step, size)
     path = output_path(out, [record] if record else [], images, name)
-    encoder = Encoder(backbone, variables, inputs)
+    options = record.read_options if record else ReadOptions()
+    reading, rules = _reading(inputs, bands, ends, options.reading.version), list[str]()
+
+    def convert(image: Decoded) -> Pixels:
+        pixels = fit(to_pixels(image, reading), inputs.size, inputs.crop)
+        if isinstance(image, Bands):
+            rules.extend([image.rule, _LONE_RULE * (image.is_deep and not reading.ranges)])
+        return pixels
+
     set_name = record.settings.data.name if record else ""
-    options = record.read_options if record else ReadOptions(workers=usable_cores())
-    options = options._replace(stored_size=max(options.stored_size, resized_side(inputs.size)))
-    packed = source.suffix.lower() in (*ARRAYS, ".gz") and source.is_file()
-    if is_tfds or packed or (source.is_dir() and find_cifar(source, set_name)):
-        names, embeddings = _embed_set(encoder, options, str(images), set_name, source)
-    else:
-        names, embeddings = _embed_files(encoder, options.value_range, source)
+    splits = every_image(str(images), set_name, options._replace(reading=reading), convert)
+    names, embeddings, skipped = _encode(Encoder(backbone, variables, inputs), splits)
+    if not names:
+        cause = next(iter(skipped.values()))
+        remedy = " Choose them with --bands, as in --bands 4,3,2." * ("are wanted" in cause)
+        raise UserError(f"No image in {images} can be read. Of the first, {cause}.{remedy}")
+    for line in describe_rules(Counter(rules)) + [describe_skipped(skipped, None)] * bool(skipped):
+        say(line)
     with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez(file, paths=np.array(names), embeddings=embeddings)
     say(f"Wrote {len(names):,} embeddings of {embeddings.shape[1]} features to {out}")
@@ -62,63 +67,36 @@ def embed(
         say(caution, error=True)
 
 
-def _embed_set(
-    encoder: Encoder, options: ReadOptions, path: str, name: str, source: Path
-) -> tuple[list[str], Features]:
-    """Images without files are named by their split and row."""
-    if source.suffix.lower() in ARRAYS:
-        dataset = load_arrays(source, options._replace(labels="auto"), split=False)
-    else:
-        dataset = load_dataset(path, name, options)
-    splits = [split.images for split in (dataset.train, dataset.test) if split]
-    names = np.array([pictures.name(i) for pictures in splits for i in pictures.ids])
-    features = np.concatenate([encoder(pictures) for pictures in splits])
-    if failed := {name: cause for pictures in splits for name, cause in pictures.failed.items()}:
-        say(describe_skipped(failed, most=None))
-    readable = ~np.isin(names, list(failed))
-    return names[readable].tolist(), features[readable]
+def _reading(
+    inputs: InputFormat, bands: tuple[int, ...], ends: tuple[float, ...], version: int
+) -> Reading:
+    if bands and channels_for(len(bands)) != inputs.channels:
+        raise UserError(f"The encoder takes {inputs.channels} bands, and --bands has {len(bands)}.")
+    if len(ends) not in (0, 2, 2 * inputs.channels):
+        raise UserError(f"--range takes one pair, or one for each of {inputs.channels} bands.")
+    version = Reading().version if bands else version  # the first rules know no bands
+    return Reading(bands or inputs.bands, inputs.channels, pairs(ends) or inputs.ranges, version)
 
 
-def _embed_files(
-    encoder: Encoder, value_range: ValueRange | None, source: Path
-) -> tuple[list[str], Features]:
-    root = source if source.is_dir() else source.parent
-    names, skipped, _ = find_images(root) if source.is_dir() else Listing([source.name], {}, 0)
+def _encode(encoder: Encoder, splits: list[Images]) -> tuple[list[str], Features, dict[str, str]]:
+    """The names and features of the readable images, and the names and causes of the others."""
+    names, total = [], sum(map(len, splits))
+    skipped = {name: cause for images in splits for name, cause in images.failed.items()}
 
-    def extremes(name: str) -> ValueRange | None:
-        with suppress(Unreadable):
-            if isinstance(image := decode(read_file(root / name), shorter_side=1), Deep):
-                return image.extremes()
-        return None
-
-    def read(name: str) -> Pixels | Deep | str:
+    def read(image: tuple[Images, int]) -> tuple[str, Pixels | str]:
+        images, index = image
         try:
-            image = decode(read_file(root / name))
+            return images.name(index), images.read(index)
         except Unreadable as error:
-            return str(error)
-        if isinstance(image, Deep) and not ranges:
-            return Deep(np.empty(0))  # read again, once the set's range is known
-        return fit(
-            to_rgb(image, ranges[0] if ranges else None), encoder.inputs.size, encoder.inputs.crop
-        )
+            return images.name(index), str(error)
 
     def readable() -> Iterator[Pixels]:
-        results = tracked(in_threads(read, names, usable_cores()), len(names), "Encoding")
-        for name, result in zip(names, results, strict=True):
-            if isinstance(result, Deep):
-                if not ranges:
-                    found = in_threads(extremes, names, usable_cores())
-                    ranges.append(common_range(filter(None, found)))
-                result = read(name)
-            if isinstance(result, np.ndarray):
-                yield result
+        every = ((images, index) for images in splits for index in images.ids.tolist())
+        for name, result in tracked(in_threads(read, every, usable_cores()), total, "Encoding"):
+            if isinstance(result, str):
+                skipped[name] = result
             else:
-                skipped[name] = str(result)
+                names.append(name)
+                yield result
 
-    ranges = [value_range] if value_range else []
-    embeddings = encoder.encode_fitted(readable(), len(names))
-    if skipped:
-        say(describe_skipped(skipped, most=None))
-    if not len(embeddings):
-        raise UserError(f"No image in {source} can be read.")
-    return [str(root / name) for name in names if name not in skipped], embeddings
+    return names, encoder.encode_fitted(readable(), total), skipped

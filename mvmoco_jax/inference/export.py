@@ -27,9 +27,6 @@ def export(
     for file, data in content.items() if isinstance(content, dict) else [("", content)]:
         with atomic_write(path / file) as draft:
             draft.write_bytes(data)
-    if record and record.data.value_range:
-        low, high = record.data.value_range
-        lines += [f"# Scale images of more than 8 bits first: {low:g} becomes 0, and {high:g} 255."]
     if caution:
         say(caution, error=True)
     return "\n".join(lines)

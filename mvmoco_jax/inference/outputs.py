@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from mvmoco_jax.config.schema import LABEL_SOURCES
+from mvmoco_jax.data.listing import is_image
 from mvmoco_jax.data.sources import is_part_of
-from mvmoco_jax.data.sources.listing import is_image
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike
 from mvmoco_jax.interop.files import is_our_export
@@ -61,6 +62,7 @@ def _inputs(runs: Iterable[RunRecord], read: Iterable[PathLike]) -> list[str]:
     names = list(map(str, read))
     for settings in (record.settings for record in runs):
         names += [settings.data.path, settings.model.weights, settings.method.teacher]
+        names += [settings.data.labels] * (settings.data.labels not in LABEL_SOURCES)
     return list(filter(None, names))
 
 

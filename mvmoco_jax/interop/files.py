@@ -20,11 +20,13 @@ from mvmoco_jax.models.options import parse_options
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _OWN_KEYS = ("mean", "std", "size", "crop", "options")
+_OPTIONAL_KEYS = ("bands", "ranges")
 
 
 def describe_inputs(inputs: InputFormat | Weights) -> dict[str, str]:
     """As JSON texts, for a file's metadata."""
-    return {key: json.dumps(getattr(inputs, key)) for key in ("mean", "std", "size", "crop")}
+    keys = ("mean", "std", "size", "crop", *_OPTIONAL_KEYS)
+    return {key: json.dumps(getattr(inputs, key)) for key in keys}
 
 
 def to_safetensors(tensors: Tensors, inputs: InputFormat | Weights, options: Any) -> bytes:
@@ -60,7 +62,8 @@ def read_weights(path: Path, shown: str = "") -> Weights:
     statistics = _IMAGENET | config
     mean, std = (tuple(np.broadcast_to(statistics[key], channels).tolist()) for key in _IMAGENET)
     size = own.get("size") if own else size  # we know a run's size, or else nobody does
-    return Weights(tensors, mean, std, architecture, size, own.get("crop", "whole"))
+    bands, ranges = tuple(own.get("bands", ())), tuple(map(tuple, own.get("ranges", ())))
+    return Weights(tensors, mean, std, architecture, size, own.get("crop", "whole"), bands, ranges)
 
 
 def is_our_export(path: Path) -> bool:
@@ -92,7 +95,7 @@ def _read_tensors(path: Path, shown: str) -> tuple[Tensors, dict[str, Any]]:
         with plain_path(path) as plain, safetensors.safe_open(plain, "numpy") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             metadata = file.metadata() or {}
-        keys = _OWN_KEYS if "mean" in metadata else ()
+        keys = _OWN_KEYS + _OPTIONAL_KEYS if "mean" in metadata else ()
         return tensors, {key: json.loads(metadata[key]) for key in keys if key in metadata}
     except (Unsupported, MemoryError):
         raise

@@ -14,6 +14,7 @@ from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.data.pixels import resized_side
 from mvmoco_jax.interop.files import describe_inputs, to_safetensors
 from mvmoco_jax.interop.model_config import CONFIG, PREPROCESSOR, WEIGHTS_FILES
+from mvmoco_jax.interop.reading_lines import reading_lines, rounded
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.family import Export
 
@@ -43,9 +44,10 @@ def _transformers(export: Export, _: Backbone, inputs: InputFormat, path: str) -
         processor = {"image_processor_type": "BitImageProcessor", "size": shorter}
         processor |= {"crop_size": square}
     processor |= {"resample": _BILINEAR, "image_mean": inputs.mean, "image_std": inputs.std}
+    processor |= {"do_convert_rgb": inputs.channels == 3}
     files = {
         WEIGHTS_FILES[0]: to_safetensors(export.tensors, inputs, {}),
-        PREPROCESSOR: json.dumps(processor | {"do_convert_rgb": True}, indent=2).encode(),
+        PREPROCESSOR: json.dumps(processor, indent=2).encode(),
         CONFIG: json.dumps(dict(export.config), indent=2).encode(),
     }
     lines = ["import torch, transformers", f"folder = {path!r}", *export.lines]
@@ -57,8 +59,8 @@ def _detectron2(export: Export, _: Backbone, inputs: InputFormat, path: str) -> 
     lines = [
         "MODEL:",
         f"  WEIGHTS: {json.dumps(path, ensure_ascii=False)}",
-        f"  PIXEL_MEAN: {_rounded(inputs.mean, 255)}",
-        f"  PIXEL_STD: {_rounded(inputs.std, 255)}",
+        f"  PIXEL_MEAN: {rounded(inputs.mean, 255)}",
+        f"  PIXEL_STD: {rounded(inputs.std, 255)}",
         "  BACKBONE:",
         "    FREEZE_AT: 0",
         *(f"  {line}" for line in export.lines),
@@ -94,50 +96,25 @@ def _onnx(export: Export, backbone: Backbone, inputs: InputFormat, path: str) ->
     lines = [
         "import onnxruntime",
         f"session = onnxruntime.InferenceSession({path!r})",
-        *_fitting_lines(inputs),
+        *reading_lines(inputs),
         f"def encode(images):  # uint8 [batch, {size}, {size}, {channels}]",
-        f"    x = (images / 255 - {_rounded(inputs.mean)}) / {_rounded(inputs.std)}",
+        f"    x = (images / 255 - {rounded(inputs.mean)}) / {rounded(inputs.std)}",
         "    return session.run(None, {'images': numpy.float32(x.transpose(0, 3, 1, 2))})[0]",
         "def embed(file):",
-        "    return encode(fit(Image.open(file))[None])[0]",
+        "    return encode(fit(read(file))[None])[0]",
     ]
     return model.SerializeToString(), lines
 
 
 def _torch_lines(inputs: InputFormat) -> list[str]:
     return [
-        *_fitting_lines(inputs),
+        *reading_lines(inputs),
         "def prepare(image):",
-        f"    x = (fit(image) / 255 - {_rounded(inputs.mean)}) / {_rounded(inputs.std)}",
+        f"    x = (fit(image) / 255 - {rounded(inputs.mean)}) / {rounded(inputs.std)}",
         "    return torch.tensor(numpy.float32(x.transpose(2, 0, 1)))",
         "def embed(file):",
-        "    return encode(prepare(Image.open(file))[None])[0].detach().numpy()",
+        "    return encode(prepare(read(file))[None])[0].detach().numpy()",
     ]
-
-
-def _fitting_lines(inputs: InputFormat) -> list[str]:
-    """What `decoding.py` and `pixels.fit` do to an ordinary picture."""
-    size, crop = inputs.size, []
-    if inputs.crop == "centre":
-        crop = [
-            "    (w, h), side = image.size, min(image.size)",
-            f"    side *= 1 if w == h == {size} else {size} / {resized_side(size)}",
-            "    box = (w - side) / 2, (h - side) / 2, (w + side) / 2, (h + side) / 2",
-        ]
-    arguments = f"({size}, {size}), Image.BILINEAR{', box' * bool(crop)}"
-    return [
-        "import numpy",
-        "from PIL import Image, ImageOps",
-        "def fit(image):",
-        "    image = ImageOps.exif_transpose(image).convert('RGBA')",
-        "    image = Image.alpha_composite(Image.new('RGBA', image.size, 'white'), image)",
-        *crop,
-        f"    return numpy.asarray(image.convert('RGB').resize({arguments}))",
-    ]
-
-
-def _rounded(values: tuple[float, ...], scale: float = 1) -> list[float]:
-    return [float(f"{value * scale:.7g}") for value in values]
 
 
 FORMATS: dict[str, Callable[[Export, Backbone, InputFormat, str], Output]] = {

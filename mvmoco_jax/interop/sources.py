@@ -62,7 +62,9 @@ def model_of(weights: Weights, name: str, size: int | None = None) -> Model:
     size = size or weights.size or _USUAL_SIZES[weights.architecture.stem]
     backbone = make_backbone(weights.architecture, image_size=size)
     family_of(weights.architecture.backbone).check(backbone)
-    inputs = InputFormat(size, weights.mean, weights.std, weights.crop)
+    inputs = InputFormat(
+        size, weights.mean, weights.std, weights.crop, weights.bands, weights.ranges
+    )
     return Model(backbone, fitted_variables(weights, name, backbone, weights.architecture), inputs)
 
 

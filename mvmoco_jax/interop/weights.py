@@ -42,6 +42,8 @@ class Weights(NamedTuple):
     architecture: Architecture  # the nearest
     size: int | None = None  # of the images that they are made for, where that is known
     crop: str = "whole"
+    bands: tuple[int, ...] = ()  # these two as in `InputFormat`
+    ranges: tuple[tuple[float, float], ...] = ()
 
     def variables(self, backbone: Backbone) -> Variables:
         """Raises ValueError unless the tensors are exactly those of this backbone."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from mvmoco_jax.augment.recipes import Source, draw_view
 from mvmoco_jax.config.build import build_views
-from mvmoco_jax.data.dataset import Dataset, Split
+from mvmoco_jax.data.dataset import UNLABELLED, Dataset, Split
 from mvmoco_jax.data.loaders.streaming import crop_view
 from mvmoco_jax.data.pixels import fit
 from mvmoco_jax.inference.encoder import Encoder
@@ -31,7 +31,7 @@ class Thumbnail(NamedTuple):
 
 def _thumbnail(dataset: Dataset, split: Split, index: int, side: int = _THUMBNAIL) -> Thumbnail:
     pictures, label, colour = split.images, "", "transparent"
-    if split.labels is not None:
+    if split.labels is not None and split.labels[index] != UNLABELLED:
         label, colour = dataset.classes[split.labels[index]], _colour(dataset, split.labels[index])
     image = pictures[index]
     url = image_url(fit(image, min(side, *image.shape[:2])))
@@ -79,6 +79,8 @@ def embeddings(workdir: Workdir, dataset: Dataset) -> dict[str, Any]:
     backbone, variables, inputs, step = run_model(workdir)
     encode = Encoder(backbone, variables, inputs)
     features = np.asarray(normalise(jax.numpy.asarray(encode(split.images))))
+    kept = split.images.still_readable()
+    split, features = split.take(kept), features[kept]
     count, neighbours = len(features), []
     for query in random.permutation(count)[:_QUERIES]:
         nearest = [i for i in np.argsort(-features @ features[query]) if i != query][:_NEIGHBOURS]
@@ -89,7 +91,9 @@ def embeddings(workdir: Workdir, dataset: Dataset) -> dict[str, Any]:
     places = tsne.fit_transform(features)
     places = 100 * (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
     mapped = random.permutation(count)[:_MAPPED]
-    shown = [] if split.labels is None else np.unique(split.labels[mapped])[:40].tolist()
+    shown = (
+        [] if split.labels is None else np.setdiff1d(split.labels[mapped], UNLABELLED)[:40].tolist()
+    )
     return {
         "step": step,
         "searched": count,

@@ -20,9 +20,10 @@ from mvmoco_jax.config.fields import (
 from mvmoco_jax.config.schema import Settings
 from mvmoco_jax.config.validation import validate, validate_length, validate_size
 from mvmoco_jax.data.dataset import Dataset, ReadOptions
+from mvmoco_jax.data.holdout import for_validation
 from mvmoco_jax.data.loaders import resident
-from mvmoco_jax.data.sources import absolute, load_dataset, require_source
-from mvmoco_jax.data.threads import usable_cores
+from mvmoco_jax.data.sources import absolute, absolute_labels, load_dataset, require_source
+from mvmoco_jax.data.statistics import mean_and_deviation, refuse_if_blank
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.errors import UserError
@@ -36,7 +37,7 @@ from mvmoco_jax.interop.sources import (
 from mvmoco_jax.interop.weights import Weights
 from mvmoco_jax.models.families import family_of
 from mvmoco_jax.models.family import Architecture
-from mvmoco_jax.workdir.record import DataRecord, RunRecord
+from mvmoco_jax.workdir.record import DataRecord, RunRecord, read_options
 from mvmoco_jax.workdir.workdir import START, Workdir
 
 _TEACHER_FIELDS = ("method.teacher", "method.teacher_size", "method.teacher_features")
@@ -54,6 +55,7 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     """A `workdir` that holds this run supplies its choices, and the starting weights."""
     fields, devices = with_defaults(given), Devices().count
     fields["data.path"] = absolute(fields["data.path"])
+    fields["data.labels"] = absolute_labels(fields["data.labels"])
     for name in ("model.weights", "method.teacher"):
         fields[name] = absolute_name(fields[name])
     stored = flatten(workdir.record().settings) if workdir and workdir.holds_run() else {}
@@ -78,8 +80,11 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
         _check_teacher(teacher, provisional)
 
     data = provisional.data
-    options = ReadOptions(data.stored_size, data.labels, usable_cores(data.workers))
-    dataset = load_dataset(data.path, data.name, options).for_validation(data.holdout)
+    trained = workdir.record() if workdir and stored and workdir.has_trained() else None
+    options = _read_options(provisional, trained, [each for each in (start, teacher) if each])
+    dataset = for_validation(load_dataset(data.path, data.name, options), data.holdout)
+    if not trained:
+        refuse_if_blank(dataset)
     images = dataset.train.images
     side = None if images.sizes is None else int(np.median(images.sizes.min(axis=1)))
     settings = resolve(fields, len(images), side, partial(resident.fits, images), **models)
@@ -88,9 +93,9 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     if settings.data.loader == "resident" and images.sizes is None:
         raise UserError(f"The sizes of {dataset.name}'s images vary. Set data.loader=streaming.")
 
-    mean, std = (start.mean, start.std) if start else dataset.statistics()
-    facts = dataset.name, len(images), dataset.fingerprint, mean, std, dataset.value_range
-    measured = DataRecord(*facts, start_size=start.size if start else None)
+    mean, std = (start.mean, start.std) if start else mean_and_deviation(dataset)
+    facts, reading = (dataset.name, len(images), dataset.fingerprint, mean, std), dataset.reading
+    measured = DataRecord(*facts, reading.ranges, reading.version, start.size if start else None)
     return Prepared(RunRecord(settings, measured, chosen), dataset, start)
 
 
@@ -100,7 +105,8 @@ def prepare_and_place(
     """For a run whose workdir follows from its settings. One that is there keeps its choices."""
     prepared = prepare(given)
     workdir = place(prepared.record)
-    differs = workdir.holds_run() and workdir.record().settings != prepared.record.settings
+    new, stored = prepared.record, workdir.record() if workdir.holds_run() else prepared.record
+    differs = (stored.settings, stored.read_options) != (new.settings, new.read_options)
     return prepare(given, workdir) if any(hosts.gather(differs)) else prepared, workdir
 
 
@@ -113,6 +119,20 @@ def _stored_choices(fields: Fields, workdir: Workdir | None) -> Fields:
         return {}
     stored = flatten(record.settings)
     return {name: stored[name] for name in automatic_fields(fields) if name in record.chosen}
+
+
+def _read_options(
+    settings: Settings, trained: RunRecord | None, models: list[Weights]
+) -> ReadOptions:
+    """A run that has trained keeps its reading. Pretrained models decide the channels."""
+    options = read_options(settings.data)
+    if trained and read_options(trained.settings.data).reading == options.reading:
+        stored = trained.read_options
+        return options._replace(reading=stored.reading, format1=stored.format1)
+    channels = {len(model.mean) for model in models} or {0}
+    if len(channels) > 1:
+        raise UserError("model.weights and method.teacher take different numbers of bands.")
+    return options._replace(reading=options.reading._replace(channels=channels.pop()))
 
 
 def _weights(name: str, workdir: Workdir | None, stored_name: str | None) -> Weights | None:

@@ -15,10 +15,11 @@ from mvmoco_jax.config.fields import (
     training_differences,
     with_defaults,
 )
-from mvmoco_jax.config.migrations import migrate, migrate_chosen
-from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.config.migrations import migrate, migrate_chosen, migrate_data
+from mvmoco_jax.config.schema import DataSettings, Settings
 from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.data.dataset import ReadOptions
+from mvmoco_jax.data.decoding.bands import Reading, ValueRange, pairs
 from mvmoco_jax.data.threads import usable_cores
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.models.backbone import Backbone
@@ -28,6 +29,15 @@ FORMAT_VERSION = 2
 _LIBRARIES = ("mvmoco", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
+def read_options(data: DataSettings) -> ReadOptions:
+    """Those of a new run."""
+    columns, reading = (
+        (data.image_column, data.label_column),
+        Reading(data.bands, 0, pairs(data.range)),
+    )
+    return ReadOptions(data.stored_size, data.labels, *columns, usable_cores(data.workers), reading)
+
+
 @dataclass(frozen=True)
 class DataRecord:
     name: str
@@ -35,7 +45,8 @@ class DataRecord:
     fingerprint: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    value_range: tuple[float, float] | None = None  # of images with more than 8 bits
+    ranges: tuple[ValueRange, ...] = ()  # of images with more than 8 bits
+    reading: int = Reading().version  # of the rules by which files become images and labels
     start_size: int | None = None  # that the starting weights are made for
 
 
@@ -52,7 +63,8 @@ class RunRecord:
 
     @property
     def inputs(self) -> InputFormat:
-        return InputFormat(self.settings.data.image_size, self.data.mean, self.data.std)
+        data, own = self.settings.data, self.data
+        return InputFormat(data.image_size, own.mean, own.std, bands=data.bands, ranges=own.ranges)
 
     @property
     def encoder_inputs(self) -> InputFormat:
@@ -77,8 +89,10 @@ class RunRecord:
     @property
     def read_options(self) -> ReadOptions:
         """Those with which images look as they did in training."""
-        data = self.settings.data
-        return ReadOptions(data.stored_size, data.labels, usable_cores(), self.data.value_range)
+        data, own = self.settings.data, self.data
+        reading = Reading(data.bands, len(own.mean), own.ranges, own.reading)
+        options = read_options(data)
+        return options._replace(workers=usable_cores(), reading=reading, format1=own.reading == 1)
 
     def is_start(self, step: int | None) -> bool:
         """Whether this step, or with None the newest, is the starting weights."""
@@ -119,7 +133,8 @@ class RunRecord:
                     f"{origin} has format {stored['format_version']}, and this mvmoco reads "
                     f"format {FORMAT_VERSION}. Upgrade mvmoco."
                 )
-            data = stored["data"]
+            data = migrate_data(stored["data"])
+            data["ranges"] = list(map(tuple, data["ranges"]))
             data |= {name: tuple(value) for name, value in data.items() if type(value) is list}
             migrated = migrate(flatten(stored["config"]))
             fields = with_defaults(migrated)

@@ -10,6 +10,7 @@ import pytest
 from mvmoco_jax import UserError
 from mvmoco_jax.data.sources import load_dataset
 from mvmoco_jax.data.sources.cifar import LAYOUTS
+from mvmoco_jax.data.statistics import mean_and_deviation
 from tests.support import SHARED, pack, write_cifar
 
 
@@ -31,7 +32,7 @@ def test_real_subsets(folder, classes, train, test):
 
 @pytest.mark.shared
 def test_real_statistics_are_the_published_ones():
-    mean, std = load(SHARED / "data/cifar-10-batches-bin").statistics()
+    mean, std = mean_and_deviation(load(SHARED / "data/cifar-10-batches-bin"))
     np.testing.assert_allclose(mean, (0.4914, 0.4822, 0.4465), atol=0.004)
     np.testing.assert_allclose(std, (0.2470, 0.2435, 0.2616), atol=0.004)
 

@@ -6,11 +6,12 @@ import zlib
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
-import tifffile
 from PIL import Image, ImageOps
 
-from mvmoco_jax.data.decoding import Unreadable, common_range, decode, to_rgb
+from mvmoco_jax.data.decoding import Reading, Unreadable, decode, to_pixels
+from tests.support.files import profile, tiff
 
 RGB = np.random.default_rng(0).integers(0, 4, (12, 20, 3), np.uint8) * 85
 GREY = RGB[..., :1].repeat(3, axis=-1)
@@ -24,13 +25,9 @@ def saved(pixels, kind, mode="RGB", **options):
     return file.getvalue()
 
 
-def tiff(samples, **options):
-    tifffile.imwrite(file := io.BytesIO(), samples, **options)
-    return file.getvalue()
-
-
-def read(content):
-    return np.asarray(to_rgb(decode(content), None))
+def read(content, version=2, **options):
+    reading = Reading(version=version, **options)
+    return np.asarray(to_pixels(decode(content, reading), reading))
 
 
 def deep(pixels, full=65535):
@@ -60,6 +57,21 @@ FILES = {
     "planes": (tiff(deep(RGB).transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), RGB),
     "floats": (tiff(np.float32(RGB / 255), photometric="rgb"), RGB),
     "kelvins": (tiff(np.float32(GREY[..., 0] / 10 + 290)), GREY),
+    "a display palette": (
+        tiff(deep(GREY[..., 0], 4095), imagej=True, colormap=np.zeros((3, 256), np.uint16)),
+        GREY,
+    ),
+    "palette tiff": (saved(RGB, "TIFF", "P"), RGB),
+    "one bit": (saved(GREY // 200 * 255, "TIFF", "1", compression="group4"), GREY // 200 * 255),
+    "alpha tiff": (saved(RGB, "TIFF", "RGBA"), RGB),
+    "alpha left at zero": (saved(np.dstack([RGB, 0 * RGB[..., 0]]), "PNG", "RGBA"), RGB),
+    "the same in a tiff": (tiff(np.dstack([deep(RGB), 0 * deep(RGB)[..., 0]])), RGB),
+    "three bands tagged as grey": (tiff(RGB, photometric="minisblack", planarconfig="contig"), RGB),
+    "the same in planes": (
+        tiff(RGB.transpose(2, 0, 1), photometric="minisblack", planarconfig="separate"),
+        RGB,
+    ),
+    "a damaged profile": (saved(RGB, "PNG", icc_profile=b"none"), RGB),
     "signed": (tiff(GREY[..., 0].astype(np.int16) * 8 - 1000), GREY),
 }
 
@@ -75,9 +87,36 @@ def test_a_cmyk_jpeg_is_not_inverted():
     np.testing.assert_allclose(read(saved(flat, "JPEG", "CMYK", quality=100)), flat, atol=2)
 
 
-def test_what_is_transparent_is_white():
-    Image.new("RGBA", (2, 2), (9, 80, 3, 0)).save(file := io.BytesIO(), "PNG")
-    assert (read(file.getvalue()) == 255).all()
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "deep"])
+def test_what_is_transparent_is_white(kind):
+    alpha = np.full((12, 20, 1), 255, np.uint8)
+    alpha[:4] = 0
+    pixels = np.dstack([RGB, alpha])
+    content = tiff(deep(pixels)) if kind == "deep" else saved(pixels, kind, "RGBA")
+    np.testing.assert_array_equal(read(content), np.where(alpha, RGB, 255))
+
+
+@pytest.mark.parametrize("kind", ["AVIF", "HEIC"])
+def test_a_phones_photo_is_upright(kind):
+    stored, exif = np.zeros((64, 96, 3), np.uint8), Image.Exif()
+    stored[:32, :48], exif[274] = (200, 90, 30), 6
+    if kind == "HEIC":
+        file, tags = io.BytesIO(), exif.tobytes()
+        pillow_heif.encode("RGB", (96, 64), stored.tobytes(), file, quality=95, exif=tags)
+    content = file.getvalue() if kind == "HEIC" else saved(stored, kind, exif=exif, quality=95)
+    assert np.abs(np.int32(read(content)) - np.rot90(stored, -1)).mean() < 2
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", "deep"])
+def test_a_colour_profile_is_followed(kind):
+    """The profile says that the first channel is blue and the last red."""
+    stored, icc = np.ascontiguousarray(RGB[..., ::-1]), profile()
+    if kind == "deep":
+        content = tiff(deep(stored), iccprofile=icc)
+    else:
+        content = saved(stored, kind, icc_profile=icc, lossless=True)
+    np.testing.assert_allclose(np.int32(read(content)), RGB, atol=1)
+    np.testing.assert_array_equal(read(content, version=1), stored)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -91,12 +130,6 @@ def test_exif_turns_every_format_upright(orientation):
         np.testing.assert_array_equal(read(content), expected)
     jpeg = saved(RGB, "JPEG", exif=exif)
     np.testing.assert_array_equal(read(jpeg), ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg))))
-
-
-def test_a_hot_pixel_or_a_gap_does_not_darken_the_rest():
-    samples = np.float32(np.tile(GREY[..., 0], (4, 4))) * 16
-    samples[0, 0], samples[0, 1] = 65535, np.nan
-    assert common_range([decode(tiff(samples)).extremes()]) == (0, 4095)
 
 
 def claiming(side):
@@ -114,11 +147,12 @@ def claiming(side):
         (saved(np.tile(RGB, (9, 9, 1)), "JPEG")[:2000], "damaged"),
         (FILES["png"][0][:100], "damaged"),
         (FILES["floats"][0][:300], "damaged"),
+        (tiff(np.zeros((4, 4), np.complex64)), "no real numbers"),
         (claiming(11_000), "limit of 120,000,000 pixels"),
         (claiming(60_000), "limit of 120,000,000 pixels"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_unreadable_file_has_a_cause(content, cause):
     with pytest.raises(Unreadable, match=cause):
-        decode(content)
+        read(content)

@@ -11,21 +11,10 @@ from scipy.io import savemat
 
 from mvmoco_jax import UserError
 from mvmoco_jax.cache import cache_folder
-from mvmoco_jax.data.dataset import ReadOptions
-from mvmoco_jax.data.sources import image_index, load_dataset
+from mvmoco_jax.data.decoding import Reading
+from mvmoco_jax.data.sources import files
 from tests.support import write_pictures
-
-
-def load(root, **reading):
-    return load_dataset(str(root), "", ReadOptions(**reading))
-
-
-def names(split):
-    return [split.images.name(i) for i in split.images.ids]
-
-
-def classes(dataset, split):
-    return [dataset.classes[label] for label in split.labels]
+from tests.support.files import classes, load, names
 
 
 @pytest.mark.parametrize("folders", [["."], ["only"], ["2023/may", "2024/june"], [".", "a", "b"]])
@@ -47,6 +36,7 @@ def test_classes_with_subfolders_are_taken_on_request(tmp_path):
     write_pictures(tmp_path, ["cat/day", "cat/night", "dog"])
     assert "data.labels=folders" in load(tmp_path).notes[0]
     assert load(tmp_path, labels="folders").classes == ["cat", "dog"]
+    assert load(tmp_path, labels="leaves").classes == ["cat/day", "cat/night", "dog"]
 
 
 @pytest.mark.parametrize("test", ["val", "Test"])
@@ -113,7 +103,7 @@ def test_a_few_unreadable_files_are_listed_and_many_stop_the_run(tmp_path):
     dataset = load(tmp_path)
     assert list(dataset.skipped) == ["a/cut.png", "b/empty.jpg", "b/gone.jpg"]
     assert dataset.fingerprint == clean.fingerprint
-    (tmp_path / "b/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    (tmp_path / "b/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")  # and no more
     with pytest.raises(UserError, match=r"4 of the 16 images.* unreadable"):
         load(tmp_path)
 
@@ -130,6 +120,7 @@ def test_a_change_is_noticed_whatever_its_size_and_date(tmp_path):
     pictures = before.train.images
     np.testing.assert_array_equal(pictures[6], pictures[0])
     assert pictures.failed == {"x.bmp": "it changed during the run"}
+    assert pictures.still_readable().tolist() == [True] * 6 + [False]
 
 
 def test_large_pictures_are_decoded_once_and_lost_copies_are_made_again(tmp_path, monkeypatch):
@@ -140,10 +131,8 @@ def test_large_pictures_are_decoded_once_and_lost_copies_are_made_again(tmp_path
     expected = Image.linear_gradient("L").rotate(-90).resize((64, 128)).convert("RGB")
     np.testing.assert_allclose(np.int32(first), np.int32(expected), atol=4)
 
-    opened, read_file = [], image_index.read_file
-    monkeypatch.setattr(
-        image_index, "read_file", lambda path: opened.append(path) or read_file(path)
-    )
+    opened, read_file = [], files.read_file
+    monkeypatch.setattr(files, "read_file", lambda *how: opened.append(how[0]) or read_file(*how))
     pictures = load(tmp_path, stored_size=64).train.images
     assert pictures[0].tobytes() == first.tobytes()
     assert tmp_path / "photo.jpg" not in opened
@@ -155,6 +144,6 @@ def test_deep_images_share_one_range(tmp_path):
     for name, value in [("bright", 4000), ("dim", 400)]:
         tifffile.imwrite(tmp_path / f"{name}.tif", np.full((8, 8), value, np.uint16))
     dataset = load(tmp_path)
-    assert dataset.value_range == (0, 4095)
+    assert dataset.reading.ranges == ((0, 4095),)
     assert [dataset.train.images[i][0, 0, 0] for i in (0, 1)] == [249, 25]
-    assert load(tmp_path, value_range=(0, 800)).train.images[1][0, 0, 0] == 128
+    assert load(tmp_path, reading=Reading(ranges=((0, 800),))).train.images[1][0, 0, 0] == 128

@@ -1,6 +1,8 @@
 """TensorFlow Datasets, on scikit-learn's digits as TFDS itself prepares them."""
 
 import json
+import os
+import resource
 import shutil
 
 import numpy as np
@@ -65,6 +67,20 @@ def test_splits_can_be_chosen(prepared, monkeypatch):
     assert dataset.fingerprint != load("").fingerprint
     with pytest.raises(UserError, match="no split extra. It has: train, test"):  # noqa: RUF043
         load("train=extra")
+
+
+def test_a_set_may_have_more_shards_than_a_process_may_have_open_files(tmp_path):
+    config = tfds.download.DownloadConfig(num_shards=100)
+    builder = RealDigits(data_dir=tmp_path, file_format="array_record")
+    builder.download_and_prepare(download_config=config)
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * len(os.listdir("/dev/fd")) + 40, usual[1]))  # noqa: PTH208
+    try:
+        dataset = load(f"data_dir={tmp_path}")
+        read = [split.images[i] for split in (dataset.test, dataset.train) for i in range(100)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+    np.testing.assert_array_equal(read[100:], DIGITS.train.images.array[:100])
 
 
 def test_the_command_that_mends_it_is_printed(prepared, tmp_path):

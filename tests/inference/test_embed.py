@@ -6,6 +6,7 @@ from PIL import Image
 
 from mvmoco_jax import load_encoder
 from mvmoco_jax.cli.commands import main
+from tests.support.files import write_tiffs
 
 
 def embedded(workdir, images, out):
@@ -34,6 +35,33 @@ def test_deep_files_and_arrays_match_their_clean_copies(streamed, tmp_path):
     for source in ("deep", "arrays.npz"):
         _, vectors = embedded(streamed[0], tmp_path / source, tmp_path / "out.npz")
         np.testing.assert_allclose(vectors, expected, atol=1e-6)
+
+
+def test_an_embedding_does_not_depend_on_the_files_beside_it(streamed, tmp_path):
+    dim, bright = np.random.default_rng(0).integers(0, [[[[900]]], [[[60_000]]]], (2, 1, 20, 20))
+    alone = write_tiffs(tmp_path / "alone", np.uint16(dim))
+    both = write_tiffs(tmp_path / "both", np.uint16([*dim, *bright]))
+    (_, one), (_, two) = (embedded(streamed[0], x, tmp_path / "out.npz") for x in (alone, both))
+    np.testing.assert_allclose(one[0], two[0], atol=1e-6)
+
+
+def test_every_split_is_embedded_under_its_own_name(streamed, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
+    splits = {"x_train": images[:3], "x_val": images[3:5], "x_test": images[5:]}
+    np.savez(tmp_path / "a.npz", **splits, y_train=np.ones((7, 14)))
+    paths, vectors = embedded(streamed[0], tmp_path / "a.npz", tmp_path / "out.npz")
+    assert paths == ["train/0", "train/1", "train/2", "val/0", "val/1", "test/0"]
+    np.testing.assert_allclose(vectors, load_encoder(streamed[0])(images), atol=1e-6)
+
+
+def test_an_encoder_of_three_bands_asks_which(streamed, tmp_path, refusal):
+    tiles = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 5), np.uint8)
+    folder, out = write_tiffs(tmp_path / "tiles", np.uint16(tiles) * 4), tmp_path / "out.npz"
+    command = ["embed", str(streamed[0]), str(folder), f"--out={out}"]
+    assert "--bands" in refusal(*command)
+    assert main([*command, "--bands=4,3,2", "--range=0,1020"]) == 0
+    expected = load_encoder(streamed[0])(tiles[..., [3, 2, 1]])
+    np.testing.assert_allclose(np.load(out)["embeddings"], expected, atol=1e-6)
 
 
 def test_a_refusal_writes_nothing(streamed, tmp_path, refusal):

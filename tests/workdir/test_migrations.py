@@ -71,6 +71,19 @@ def test_a_stored_run_embeds_exports_resumes_and_evaluates(name, tmp_path, capsy
         assert scores["top5"] == pytest.approx(json.loads(probed.read_text())["top5"], abs=1)
 
 
+@pytest.mark.parametrize("name", ["pictures", "rows.npz"])
+def test_a_stored_run_keeps_its_reading(name, tmp_path):
+    """Today's rules would find other bands, colours, classes and splits in these images."""
+    stored, data = ROOT / f"tests/readings/run-on-{name}", ROOT / f"tests/readings/{name}"
+    workdir = shutil.copytree(stored, tmp_path / "run")
+    assert main(["embed", str(workdir), str(data), f"--out={tmp_path / 'vectors.npz'}"]) == 0
+    vectors = np.load(tmp_path / "vectors.npz")["embeddings"]
+    np.testing.assert_allclose(vectors, np.load(stored / "embedded.npz")["embeddings"], atol=1e-5)
+    assert main(["train", "--resume", str(workdir), f"--config.data.path={data}"]) == 0
+    np.testing.assert_allclose(losses(workdir), losses(stored), rtol=1e-4)
+    assert evaluate_workdir(workdir)["knn_top1"] == results(stored)["knn_top1"]
+
+
 def test_the_same_command_resumes_with_the_stored_runs_size_and_crop(tmp_path):
     workdir = shutil.copytree(STORED / "format1-pretrained", tmp_path / "run")
     record = Workdir(workdir).record()

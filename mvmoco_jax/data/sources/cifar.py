@@ -4,7 +4,9 @@ import io
 import tarfile
 import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -65,6 +67,7 @@ _FILES = {
     for file in layout.files
     for name in (file, file.removesuffix(".bin"))
 }
+_PACKED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 def is_cifar_file(name: str) -> bool:
@@ -80,8 +83,10 @@ def find_cifar(path: Path, preferred: str) -> Path | None:
 
     `preferred` names the set to take from a folder that holds both.
     """
+    if not path.is_dir():
+        return path if path.name.lower().endswith(_PACKED) or _holds_cifar(path) else None
     files = {file for file in _FILES if (path / file).is_file()}
-    if not path.is_dir() or files not in (set(), {"train"}, {"test"}):  # those names are anyone's
+    if files not in (set(), {"train"}, {"test"}):  # those names are anyone's
         return path
     found = {
         name: path / entry
@@ -104,7 +109,8 @@ def load_cifar(source: Path) -> Dataset:
     layout = _layout_of({name.removesuffix(".bin") + ".bin" for name in contents})
     if layout is None:
         raise UserError(
-            f"{source} holds no CIFAR-10 or CIFAR-100. Any other archive has to be unpacked."
+            f"{source} holds no CIFAR-10 or CIFAR-100. Any other compressed tar archive has to be "
+            "unpacked, since it cannot be read in place."
         )
     binary = any(file in contents for file in layout.files)
     *train, test = files = [f if binary else f.removesuffix(".bin") for f in layout.files]
@@ -121,6 +127,13 @@ def load_cifar(source: Path) -> Dataset:
         return np.ascontiguousarray(images), labels.astype(np.int32)
 
     return from_arrays(layout.title, layout.classes, *split(*train), *split(test))
+
+
+def _holds_cifar(path: Path) -> bool:
+    with suppress(OSError, EOFError, tarfile.TarError, zlib.error), tarfile.open(path) as archive:
+        first = (member for member in islice(archive, 20) if member.isfile())
+        return any(PurePosixPath(member.name).name in _FILES for member in first)
+    return False
 
 
 def _layout_of(files: Collection[str]) -> Layout | None:
@@ -145,8 +158,7 @@ def _read_archive(path: Path) -> dict[str, bytes]:
         raise
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
         raise UserError(
-            f"{path} is cut short, damaged or no .tar.gz archive. Fetch it again, or give the "
-            "path of a folder, or of a .npy or .npz file."
+            f"{path} is cut short, damaged or no .tar.gz archive. Fetch it again."
         ) from error
     return contents
 

@@ -1,9 +1,10 @@
-"""Reads each file of a folder once, and caches what it learned and a copy of large pictures."""
+"""Reads each file of a set once, and caches what it learned and a copy of what is slow to read."""
 
 import hashlib
 import io
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,79 +14,125 @@ import numpy as np
 from PIL import Image
 
 from mvmoco_jax import cache
+from mvmoco_jax.data.dataset import ReadOptions, digest_of
 from mvmoco_jax.data.decoding import (
-    Deep,
+    Bands,
+    Decoded,
+    Reading,
     Unreadable,
-    ValueRange,
-    common_range,
-    decode,
-    read_file,
+    decode_jpeg,
+    ranges,
     to_pixels,
-    to_rgb,
 )
-from mvmoco_jax.data.pixels import Pixels, resize
+from mvmoco_jax.data.pixels import Pixels, Resizable, resize, shape_of
+from mvmoco_jax.data.sources.files import Files
 from mvmoco_jax.data.threads import in_threads
 from mvmoco_jax.terminal import say, tracked
 
-MAX_OTHER_BYTES = 10 * 10**9  # of the folders' copies that stay beside those in use
+MAX_OTHER_BYTES = 10 * 10**9  # of the sets' copies that stay beside those in use
+_COMPARED_SIDE = 128  # of the pixels by which copies of an image are known
 
 
 class ImageInfo(NamedTuple):
     stamp: str  # changes when the file does
     problem: str = ""
-    digest: str = ""
+    digest: str = ""  # of the file
+    likeness: int = 0  # the digest of its pixels
     height: int = 0  # of the copy, if there is one
     width: int = 0
     shrunk: bool = False
-    extremes: ValueRange | None = None  # of an image with more than 8 bits
+    # The rest is as in `Bands`, and is left as it is for an ordinary picture.
+    values: int = 0  # how many it has
+    bands: int = 3
+    has_mask: bool = False
+    is_deep: bool = False
+    rule: str = ""
 
 
 class ImageIndex:
-    """Pictures whose shorter side exceeds `size` are read from a copy of that size.
+    """Pictures whose shorter side exceeds `stored_size` are read from a copy of that size.
 
     The pixels are the same whether a copy is in the cache, is lost, or cannot be written.
+    Images are numbered by their place in `used`.
     """
 
-    def __init__(self, root: Path, names: Sequence[str], size: int, workers: int) -> None:
-        self._root, self._names, self._size, self._workers = root, names, size, workers
-        self._entry = Path("images", f"{_digest(os.fsencode(root.resolve()))}-{size}")
-        self._cache, self._writable = cache.cache_folder(), True
-        self.value_range: ValueRange | None = None
+    def __init__(self, path: Path, files: Files, used: Sequence[int], options: ReadOptions) -> None:
+        self._files, self._used, self._workers = files, used, options.workers
+        self._size, self.reading = options.stored_size, options.reading
+        # The first rules scale while they decode.
+        rules = self.reading.ranges if self.reading.version == 1 else None
+        source = _digest(os.fsencode(f"{path.resolve()} {rules} {options.image_column}"))
+        self._entry = Path("images", f"{source}-{self._size}")
+        self._cache, self._writable, self._variant = cache.cache_folder(), True, ""
         self.infos = self._gather()
 
-    def make_copies(self, value_range: ValueRange | None) -> None:
-        """Scales deep images by the given range, or their own, and replaces lost copies."""
-        extremes = [info.extremes for info in self.infos if info.extremes]
-        self.value_range = (value_range or common_range(extremes)) if extremes else None
+    def problems(self) -> dict[str, str]:
+        infos = zip(self._used, self.infos, strict=True)
+        return {self._files.names[i]: info.problem for i, info in infos if info.problem}
+
+    def settle(self, title: str) -> None:
+        """Completes `reading` from the images. Those that do not fit it get a problem."""
+        kinds = Counter((info.bands, info.has_mask) for info in self.infos if not info.problem)
+        bands: Counter[int] = Counter()
+        for (count, has_mask), images in kinds.items():
+            # Where a model takes so many, the last band is no mask.
+            bands[count - (has_mask and count != self.reading.channels)] += images
+        self.reading, misfits = self.reading.for_set(bands, title), {}
+        for kind in kinds:
+            try:
+                self.reading.chosen(*kind)
+            except Unreadable as error:
+                misfits[kind] = str(error)
+        for i, info in enumerate(self.infos if misfits else ()):
+            cause = info.problem or misfits.get((info.bands, info.has_mask), "")
+            self.infos[i] = info._replace(problem=cause)
+        deep = [i for i, info in enumerate(self.infos) if info.is_deep and not info.problem]
+        if deep and not self.reading.ranges:
+            chosen = ranges.measured_on(deep, int(np.median([self.infos[i].values for i in deep])))
+            samples = tracked(
+                in_threads(self._sample, chosen, self._workers), len(chosen), "Measuring"
+            )
+            self.reading = self.reading._replace(ranges=ranges.set_ranges(samples))
+        self._variant = f"-{_digest(repr(tuple(self.reading)).encode())[:12]}"
+
+    def make_copies(self) -> None:
+        """Those that depend on the reading, and any that were lost."""
         copies = map(self._copy, self.infos) if self._writable else ()
         missing = [i for i, copy in enumerate(copies) if copy and not (self._cache / copy).exists()]
         for _ in tracked(in_threads(self.read, missing, self._workers), len(missing), "Scaling"):
             pass
 
     def read(self, index: int) -> Pixels:
-        info = self.infos[index]
+        info, file = self.infos[index], self._used[index]
         if copy := self._copy(info):
-            with suppress(Unreadable):
-                return to_pixels(decode(read_file(self._cache / copy)))
-        path = self._root / self._names[index]
-        content = read_file(path)
-        if _stamp(path) != info.stamp and _digest(content) != info.digest:
-            raise Unreadable("it changed during the run")
-        image = to_rgb(decode(content, self._size + 1 if copy else None), self.value_range)
-        return to_pixels(decode(self._make_copy(image, copy))) if copy else np.asarray(image)
+            with suppress(Unreadable, OSError, ValueError):
+                return self._from_copy((self._cache / copy).read_bytes(), copy, info)
+        side = self._size + 1 if info.shrunk else None
+        with self._files.decoded(file, self.reading, side) as (content, image):
+            if self._files.stamp(file) != info.stamp and _digest(content) != info.digest:
+                raise Unreadable("it changed during the run")
+            pixels = to_pixels(image, self.reading)
+            if copy is None:
+                return np.asarray(pixels)
+            return self._from_copy(self._make_copy(pixels, copy, info), copy, info)
+
+    def _sample(self, index: int) -> ranges.Sample:
+        with self._files.decoded(self._used[index], self.reading) as (_, image):
+            assert isinstance(image, Bands)
+            return ranges.sample(image, self.reading)
 
     def _gather(self) -> list[ImageInfo]:
-        stored = self._stored()
+        stored, names = self._stored(), [self._files.names[i] for i in self._used]
         # What failed is tried again, since the disk or the network may have been at fault.
         known = {
             name: info
-            for name in self._names
+            for i, name in zip(self._used, names, strict=True)
             if (info := stored.get(name)) and not info.problem
-            if info.stamp == _stamp(self._root / name)
+            if info.stamp == self._files.stamp(i)
         }
-        unknown = [name for name in self._names if name not in known]
+        unknown = {name: i for i, name in zip(self._used, names, strict=True) if name not in known}
         try:
-            examined = in_threads(self._examine, unknown, self._workers)
+            examined = in_threads(self._examine, unknown.values(), self._workers)
             known.update(zip(unknown, tracked(examined, len(unknown), "Reading"), strict=True))
         finally:  # after an interruption, the next start goes on from here
             if known != stored:
@@ -96,7 +143,7 @@ class ImageIndex:
             if known != stored:
                 _remove_copies(folder, unless={info.digest for info in known.values()})
                 cache.prune(folder.parent, MAX_OTHER_BYTES, keep=folder.name)
-        return [known[name] for name in self._names]
+        return [known[name] for name in names]
 
     def _stored(self) -> dict[str, ImageInfo]:
         try:
@@ -105,40 +152,63 @@ class ImageIndex:
         except (OSError, ValueError, TypeError, AttributeError):  # lost, or cut short by a crash
             return {}
 
-    def _examine(self, name: str) -> ImageInfo:
-        stamp = _stamp(self._root / name)
+    def _examine(self, file: int) -> ImageInfo:
+        stamp = self._files.stamp(file)
         try:
-            content = read_file(self._root / name)
-            decoded = decode(content, self._size + 1)  # so that a large JPEG still shows it
+            # One more, so that a large JPEG still shows that it is.
+            with self._files.decoded(file, self.reading, self._size + 1) as (content, image):
+                info = self._describe(stamp, content, image)
+                is_final = not (info.values or self.reading.bands)
+                if self._writable and is_final and (copy := self._copy(info)):
+                    self._make_copy(to_pixels(image, Reading()), copy, info)
+                return info
         except Unreadable as error:
             return ImageInfo(stamp, problem=str(error))
-        extremes = decoded.extremes() if isinstance(decoded, Deep) else None
-        image = to_rgb(decoded, (0, 1))
-        shrunk = min(image.size) > self._size
-        info = ImageInfo(stamp, "", _digest(content), *self._fitted(image), shrunk, extremes)
-        if not extremes and self._writable and (copy := self._copy(info)):
-            self._make_copy(image, copy)
-        return info
 
-    def _fitted(self, image: Image.Image) -> tuple[int, int]:
-        scale = min(self._size / min(image.size), 1)
-        return round(image.height * scale), round(image.width * scale)
+    def _describe(self, stamp: str, content: bytes, image: Decoded) -> ImageInfo:
+        shape = shape_of(image.samples if isinstance(image, Bands) else image)
+        scale = min(self._size / min(shape), 1)
+        height, width = (round(side * scale) for side in shape)
+        info = ImageInfo(stamp, "", _digest(content), _likeness(image), height, width, scale < 1)
+        if not isinstance(image, Bands):
+            return info
+        return info._replace(
+            values=image.samples.size,
+            bands=image.band_count,
+            has_mask=image.has_mask,
+            is_deep=image.is_deep,
+            rule=image.rule,
+        )
 
     def _copy(self, info: ImageInfo) -> Path | None:
         """Its name in the cache, if it has a copy."""
-        if not (info.shrunk or info.extremes):
+        if info.problem or not (info.shrunk or info.values or self._files.are_slow):
             return None
-        scale = "-{}-{}".format(*self.value_range) if info.extremes and self.value_range else ""
-        name = f"{info.digest}{scale}.{'jpg' if info.shrunk else 'png'}"
+        is_ordinary = not info.values and not self.reading.bands
+        # JPEG would mix the bands of anything but a picture.
+        ending = "jpg" if info.shrunk and (is_ordinary or info.bands == 1) else "raw"
+        name = f"{info.digest}{'' if is_ordinary else self._variant}.{ending}"
         return self._entry / info.digest[:2] / name
 
-    def _make_copy(self, image: Image.Image, copy: Path) -> bytes:
-        small, file = resize(image, self._fitted(image), "bicubic", reducing_gap=3), io.BytesIO()
-        # JPEG holds no side above 65,500.
-        kind = "JPEG" if copy.suffix == ".jpg" and max(small.shape) < 65_500 else "PNG"
-        Image.fromarray(small).save(file, kind, quality=95, subsampling=0, compress_level=1)
-        self._store(copy, file.getvalue())
-        return file.getvalue()
+    def _make_copy(self, image: Resizable, copy: Path, info: ImageInfo) -> bytes:
+        shape = info.height, info.width
+        small = (
+            resize(image, shape, "bicubic", reducing_gap=3) if info.shrunk else np.asarray(image)
+        )
+        content = small.tobytes()
+        if copy.suffix == ".jpg":
+            kind = "JPEG" if max(shape) < 65_500 else "PNG"  # JPEG holds no longer side
+            file = io.BytesIO()
+            Image.fromarray(small).save(file, kind, quality=95, subsampling=0, compress_level=1)
+            content = file.getvalue()
+        self._store(copy, content)
+        return content
+
+    def _from_copy(self, content: bytes, copy: Path, info: ImageInfo) -> Pixels:
+        if copy.suffix == ".jpg":
+            return decode_jpeg(content)
+        shape = info.height, info.width, self.reading.channels
+        return np.frombuffer(content, np.uint8).reshape(shape)
 
     def _store(self, name: Path, content: bytes) -> None:
         try:
@@ -152,6 +222,13 @@ class ImageIndex:
                 )
 
 
+def _likeness(image: Decoded) -> int:
+    """The same for one image in any lossless format, and with any tags."""
+    if isinstance(image, Bands):
+        return digest_of(np.ascontiguousarray(image.samples))
+    return digest_of(image.reduce(max(min(image.size) // _COMPARED_SIDE, 1)).tobytes())
+
+
 def _remove_copies(folder: Path, unless: set[str]) -> None:
     """Those of pictures that have changed or gone."""
     for copy in folder.glob("*/[!.]*"):
@@ -161,11 +238,3 @@ def _remove_copies(folder: Path, unless: set[str]) -> None:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
-
-
-def _stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except OSError:
-        return "missing"
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

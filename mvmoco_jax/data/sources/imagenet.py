@@ -10,7 +10,7 @@ from mvmoco_jax.errors import UserError
 
 DEVKIT = "ILSVRC2012_devkit_t12"
 _FILES = ("data/meta.mat", "data/ILSVRC2012_validation_ground_truth.txt")
-_FLAT = re.compile(r"[^/]+/ILSVRC2012_val_(\d{8})\.\w+", re.IGNORECASE)
+_FLAT = re.compile(r".+/ILSVRC2012_val_(\d{8})\.\w+", re.IGNORECASE)
 
 
 def validation_classes(root: Path, names: Sequence[str]) -> dict[str, str] | None:

@@ -3,8 +3,15 @@
 import hashlib
 import io
 import os
+import re
+import resource
 import shlex
+from bisect import bisect_right
+from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -12,15 +19,26 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from mvmoco_jax import cache
-from mvmoco_jax.data.dataset import Dataset, Images, ReadOptions, Split, fingerprint, hold_out
-from mvmoco_jax.data.decoding import common_range, decode, to_pixels
-from mvmoco_jax.data.pixels import Pixels
+from mvmoco_jax.config.schema import LABEL_SOURCES
+from mvmoco_jax.data.dataset import (
+    UNLABELLED,
+    Convert,
+    Dataset,
+    Images,
+    ReadOptions,
+    Split,
+    digest_of,
+    fingerprint,
+)
+from mvmoco_jax.data.decoding import Bands, Reading, decode, ranges, to_pixels
+from mvmoco_jax.data.holdout import train_and_test
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.terminal import tracked
 
 SCHEME = "tfds://"
 _OPTIONS = ("data_dir", "train", "test")
 _MAX_LABEL_BYTES = 10**8  # of those in the cache
+_INSTALL = "After pip install tensorflow apache-beam mlcroissant, run:"
 _TESTS = ("validation", "val", "test")
 
 
@@ -45,85 +63,130 @@ def absolute_url(url: str) -> str:
     return f"{SCHEME}{name}?{'&'.join(f'{key}={value}' for key, value in options.items())}"
 
 
-def load_tfds(url: str, read_options: ReadOptions) -> Dataset:
-    import tensorflow_datasets as tfds  # slow to import
+class _Records:
+    """A split. TFDS's own source keeps every shard open, which for ImageNet is too many."""
 
-    name, options = _parse(url)
-    builder = _builder(tfds, name, options["data_dir"])
-    features, splits = builder.info.features, builder.info.splits
-    image = _feature(features, tfds.features.Image, "image")
-    label = _feature(features, tfds.features.ClassLabel, "label")
-    if image is None:
-        raise UserError(f"{name} has no image among its features: {', '.join(features.keys())}.")
-    classes = list(features[label].names) if label and read_options.labels != "none" else []
-    shape, dtype = features[image].shape, np.dtype(features[image].np_dtype)
-    if dtype.kind == "f":
-        raise UserError(f"{name} holds float images, which are not read. Save them as a .npy file.")
-    digest = hashlib.sha256(f"{builder.info.full_name} {builder.info.dataset_size:d}".encode())
+    def __init__(self, builder: Any, split: str) -> None:
+        import tensorflow_datasets as tfds  # slow to import
 
-    def source(split: str) -> Any:
-        try:
-            return builder.as_data_source(
-                split, decoders={image: tfds.decode.SkipDecoding()}, file_format="array_record"
+        self.title, self._features, splits = split, builder.info.features, builder.info.splits
+        self.image = _feature(self._features, tfds.features.Image, "image")
+        self.label = _feature(self._features, tfds.features.ClassLabel, "label")
+        if self.image is None:
+            names = ", ".join(self._features.keys())
+            raise UserError(f"{builder.name} has no image among its features: {names}.")
+        self.shape, self.dtype = (
+            self._features[self.image].shape,
+            self._features[self.image].np_dtype,
+        )
+        if np.dtype(self.dtype).kind == "f":
+            raise UserError(
+                f"{builder.name} holds float images, which are not read. Save them as a .npy file."
             )
+        try:
+            self._shards = splits[split].file_instructions
         except (ValueError, KeyError, AssertionError) as error:
-            raise UserError(f"{name} has no split {split}. It has: {', '.join(splits)}.") from error
+            raise UserError(
+                f"{builder.name} has no split {split}. It has: {', '.join(splits)}."
+            ) from error
+        self._starts = [0, *accumulate(shard.take for shard in self._shards)]
+        self._decoders = {self.image: tfds.decode.SkipDecoding()}
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._open = lru_cache(files // 4 if files > 0 else None)(self._reader)
 
-    train, value_range = source(options.get("train", "train")), None
-    if dtype != np.uint8:
-        sample = (decode(train[i][image]) for i in range(0, len(train), len(train) // 2000 + 1))
-        value_range = read_options.value_range or common_range(deep.extremes() for deep in sample)  # type: ignore[union-attr]
+    def __len__(self) -> int:
+        return int(self._starts[-1])
 
-    def load(records: Any, title: str) -> Split:
-        def read(index: int) -> Pixels:
-            return to_pixels(decode(records[index][image]), value_range)
+    def __getitem__(self, index: int) -> Any:
+        shard = bisect_right(self._starts, index) - 1
+        (record,) = self._open(shard).read([self._shards[shard].skip + index - self._starts[shard]])
+        return self._features.deserialize_example_np(record, decoders=self._decoders)
 
-        ids = np.arange(len(records))
-        for index in ids[:: len(ids) // 100 + 1]:
-            digest.update(records[int(index)][image])
-        sizes = None if None in shape[:2] else np.tile(np.int32(shape[:2]), (len(ids), 1))
-        pictures = Images(read, lambda i: f"{title}/{i}", ids, sizes)
+    def images(self, reading: Reading, convert: Convert) -> Images:
+        ids = np.arange(len(self))
+        sizes = None if None in self.shape[:2] else np.tile(np.int32(self.shape[:2]), (len(ids), 1))
+        return Images(
+            lambda i: convert(decode(self[i][self.image], reading)),
+            lambda i: f"{self.title}/{i}",
+            ids,
+            sizes,
+        )
+
+    def _reader(self, shard: int) -> Any:
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        # A set that was converted keeps the names of its first format.
+        name = re.sub(r"\.\w+(-\d+-of-\d+)$", r".array_record\1", self._shards[shard].filename)
+        return ArrayRecordReader(name, "readahead_buffer_size:0", file_reader_buffer_size=2**15)
+
+
+def load_tfds(url: str, read_options: ReadOptions) -> Dataset:
+    if read_options.labels not in LABEL_SOURCES:
+        raise UserError("A TensorFlow data set has its own labels. Leave data.labels unset.")
+    name, options = _parse(url)
+    builder = _builder(name, options["data_dir"])
+    train = _Records(builder, options.get("train", "train"))
+    is_labelled = train.label and read_options.labels != "none"
+    classes = list(builder.info.features[train.label].names) if is_labelled else []
+    digest = hashlib.sha256(f"{builder.info.full_name} {builder.info.dataset_size:d}".encode())
+    reading = read_options.reading.for_set(Counter([3]), name)
+    if np.dtype(train.dtype) != np.uint8 and not reading.ranges and reading.version > 1:
+        chosen = ranges.measured_on(range(len(train)), values=1)
+        deep = (decode(train[i][train.image], reading) for i in chosen)
+        samples = (ranges.sample(image, reading) for image in deep if isinstance(image, Bands))
+        reading = reading._replace(ranges=ranges.set_ranges(samples))
+
+    def load(records: _Records) -> Split:
+        images = records.images(reading, lambda image: np.asarray(to_pixels(image, reading)))
+        for index in range(0, len(records), len(records) // 100 + 1):
+            digest.update(records[index][records.image])
         if not classes:
-            return Split(pictures, None)
-        digest.update(f"{title} {len(ids)}".encode())
-        labels = _labels(records, label, f"{digest.hexdigest()}-{_written(builder)}")
-        return Split(pictures, labels if labels.min() >= 0 else None)  # -1 is a withheld label
+            return Split(images, None)
+        digest.update(f"{records.title} {len(records)}".encode())
+        labels, digests = _labels_and_digests(records, f"{digest.hexdigest()}-{_written(builder)}")
+        withheld = labels == UNLABELLED
+        if withheld.any() if read_options.format1 else withheld.all():
+            return Split(images, None)
+        images = images if read_options.format1 else replace(images, digests=digests)
+        return Split(images, labels.astype(np.int32))
 
-    training, testing = load(train, options.get("train", "train")), None
+    training, splits = load(train), builder.info.splits
     tests = [options["test"]] if "test" in options else filter(splits.__contains__, _TESTS)
-    for split in tests if training.labels is not None else ():
-        if (candidate := load(source(split), split)).labels is not None:
-            testing = candidate
-            break
-    if testing is None:
-        training, testing = hold_out(training)
+    candidates = (load(_Records(builder, test)) for test in tests if training.labels is not None)
+    testing = next((split for split in candidates if split.labels is not None), None)
+    training, testing, notes = train_and_test(training, testing)
     identity = np.array([digest.hexdigest(), len(training.images)], "S")
-    identity_and_labels = fingerprint(identity, training.labels, testing and testing.labels)
+    whole = fingerprint(identity, training.labels, testing and testing.labels)
     return Dataset(
-        builder.name,
-        classes if testing else [],
-        training,
-        testing,
-        identity_and_labels,
-        value_range,
+        builder.name, classes if testing else [], training, testing, whole, reading, {}, notes
     )
 
 
-def _labels(records: Any, label: str | None, identity: str) -> np.ndarray:
+def every_record(url: str, reading: Reading, convert: Convert) -> list[Images]:
+    """Of the splits that the address names, or else of all."""
+    name, options = _parse(url)
+    builder = _builder(name, options["data_dir"])
+    named = [options[role] for role in ("train", "test") if role in options]
+    return [_Records(builder, s).images(reading, convert) for s in named or builder.info.splits]
+
+
+def _labels_and_digests(records: _Records, identity: str) -> np.ndarray:
     """Reading them reads every image, so they are kept."""
-    name, file = Path("labels", f"{identity}.npy"), io.BytesIO()
+    name, file = Path("labels", f"{identity}-2.npy"), io.BytesIO()
     with suppress(OSError, ValueError, EOFError):  # lost, or cut short by a crash
         return np.asarray(np.load(cache.cache_folder() / name))
-    labels = np.array([each[label] for each in tracked(records, len(records), "Reading")], np.int32)
-    np.save(file, labels)
+    each = tracked(map(records.__getitem__, range(len(records))), len(records), "Reading")
+    table = np.array([(int(x[records.label]), digest_of(x[records.image])) for x in each]).T
+    np.save(file, table)
     with suppress(OSError):  # without a cache, a start only takes longer
         cache.store(name, file.getvalue())
         cache.prune(cache.cache_folder() / name.parent, _MAX_LABEL_BYTES, keep=name.name)
-    return labels
+    return table
 
 
-def _builder(tfds: Any, name: str, folder: str) -> Any:
+def _builder(name: str, folder: str) -> Any:
     """Opens what is on disk, and fetches nothing."""
+    import tensorflow_datasets as tfds
     from tensorflow_datasets.core import read_only_builder
     from tensorflow_datasets.core.utils import gcs_utils
 
@@ -133,8 +196,7 @@ def _builder(tfds: Any, name: str, folder: str) -> Any:
     except (tfds.core.DatasetNotFoundError, ValueError) as error:
         build = ["tfds", "build", name, f"--data_dir={folder}", "--file_format=array_record"]
         raise UserError(
-            f"{name} is not prepared in {folder}. With TensorFlow installed, run:\n"
-            + shlex.join(build)
+            f"{name} is not prepared in {folder}. {_INSTALL}\n{shlex.join(build)}"
         ) from error
     finally:
         gcs_utils._is_gcs_disabled = usual
@@ -142,8 +204,8 @@ def _builder(tfds: Any, name: str, folder: str) -> Any:
         where = f"--dataset_version_dir={builder.data_dir}"
         convert = ["tfds", "convert_format", where, "--out_file_format=array_record"]
         raise UserError(
-            f"{name} is stored as TFRecord or Parquet, and random access needs ArrayRecord. With "
-            f"TensorFlow installed, run:\n{shlex.join(convert)}"
+            f"{name} is stored as TFRecord or Parquet, and random access needs ArrayRecord. "
+            f"{_INSTALL}\n{shlex.join(convert)}"
         )
     return builder
 

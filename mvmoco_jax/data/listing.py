@@ -10,22 +10,26 @@ from mvmoco_jax.cache import cache_folder
 from mvmoco_jax.data.decoding import looks_like_image
 
 # A file with one of these endings that gives no image is counted as unreadable.
-_IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
-_UNSUPPORTED = (".heic", ".heif", ".avif", ".jxl")
+ENDINGS = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif",
+    ".heic", ".heif", ".avif", ".jxl",
+)  # fmt: skip
 # These begin like images. Raw files would give their thumbnails, and drafts are not finished.
-_NEVER = (".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm", ".ovr", ".part", ".crdownload")
+_NEVER = (
+    ".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm", ".ovr", ".msk", ".part", ".crdownload",
+)  # fmt: skip
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 
 
 class Listing(NamedTuple):
     names: list[str]  # under the folder, with "/" between their parts
     skipped: dict[str, str]  # folders that cannot be entered, and why
-    others: int  # how many files are no images
+    others: list[str]  # the files that are no images
 
 
 def list_images(root: Path) -> Listing:
     """Follows links, enters each folder once, and sorts the same way on every system."""
-    names, skipped, others = [], {}, 0
+    names, skipped, others = [], {}, []
     # A link that leads up would bring in all that lies beside the folder, and our cache has copies.
     barred = filter(os.path.isdir, [*root.resolve().parents, cache_folder()])
     entered = set(map(_identity, barred))
@@ -44,8 +48,7 @@ def list_images(root: Path) -> Listing:
             continue
         plots = _sweep_plots(entries)
         for entry in entries:
-            name = entry.name.lower()
-            if name.startswith(".") or name in _LITTER or entry.name in plots:
+            if is_litter(entry.name) or entry.name in plots:
                 continue
             if entry.is_symlink() and Path(entry).is_dir():
                 links.append(f"{folder}{entry.name}/")
@@ -54,13 +57,18 @@ def list_images(root: Path) -> Listing:
             elif is_image(entry):
                 names.append(folder + entry.name)
             else:
-                others += 1
-    return Listing(sorted(names, key=composed), skipped, others)
+                others.append(folder + entry.name)
+    return Listing(sorted(names, key=composed), skipped, sorted(others))
 
 
 def is_image(file: os.DirEntry[str] | Path) -> bool:
     """Whether a listing takes it, by its name or else by its content."""
-    return file.name.lower().endswith(_IMAGES + _UNSUPPORTED) or _is_misnamed_image(file)
+    return file.name.lower().endswith(ENDINGS) or _is_misnamed_image(file)
+
+
+def is_litter(name: str) -> bool:
+    """Of a file or a folder."""
+    return name.startswith(".") or name.lower() in _LITTER
 
 
 def composed(name: str) -> str:

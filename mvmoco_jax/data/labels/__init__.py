@@ -1,0 +1,1 @@
+"""Labels that do not come from folders: from a file of the user's, or from an array."""
