@@ -123,8 +123,8 @@ class Dataset:
         if self.reading.channels not in (0, 3):
             lines += [f"Each image has {self.reading.channels} bands."]
         if ranges := [f"{low:g} to {high:g}" for low, high in self.reading.ranges]:
-            each = " in each band" * (len(ranges) > 1)
-            lines += [f"Values from {first_few(ranges)}{each} become black to white."]
+            each = ", band by band" * (len(ranges) > 1)
+            lines += [f"Beyond 8 bits, black to white is {first_few(ranges)}{each}."]
         return [*lines, *self.notes, *([describe_skipped(self.skipped)] if self.skipped else [])]
 
 

@@ -12,6 +12,7 @@ _SPLITS = {
     TEST: r"test(ing)?",
     EXTRA: r"unlabell?ed",
 }
+_NNUNET = {"imagesTr": "train", "imagesTs": "test"}
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages"}
 _FILLERS = _IMAGE_WORDS | {"set", "data", "dataset", "split", "ilsvrc", "jpeg", "jpg", "png", "v"}
 
@@ -26,7 +27,7 @@ def words(name: str) -> list[str]:
 def split_of(name: str) -> tuple[str, str] | None:
     """The split that a name speaks of, and what else it says: `cars_test` gives (TEST, "cars")."""
     kinds, rest = set(), []
-    for word in words(name):
+    for word in words(_NNUNET.get(name, name)):
         found = {k for k in _SPLITS if re.fullmatch(f"{_SPLITS[k]}(set|data|images?|imgs?)?", word)}
         kinds |= found
         rest += [word] * (not found and word not in _FILLERS)

@@ -1,5 +1,7 @@
 """What a sample of the training images says about their values."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mvmoco_jax.data.dataset import Dataset
@@ -26,8 +28,8 @@ def mean_and_deviation(dataset: Dataset) -> tuple[tuple[float, ...], tuple[float
     return tuple(mean.tolist()), tuple(np.where(std > 1e-6, std, 1).tolist())
 
 
-def refuse_if_blank(dataset: Dataset) -> None:
-    """That is, if nearly all images are nearly one flat colour, and all the same one."""
+def refuse_if_blank(dataset: Dataset) -> Dataset:
+    """That is, if nearly all images are nearly one flat colour. Of fewer, it makes a note."""
     sample = dataset.train.sample(_BLANK_SAMPLE).images
     below = np.cumsum([histogram(sample[i]) for i in range(len(sample))], axis=-1)
     # Each image's darkest and brightest level in each channel, but for a few pixels.
@@ -35,7 +37,10 @@ def refuse_if_blank(dataset: Dataset) -> None:
     usual = np.median(ends, axis=(0, 1))
     is_blank = np.all(np.abs(ends - usual) <= _BLANK_LEVELS, axis=(0, 2))
     if is_blank.mean() <= _MOST_BLANK:
-        return
+        flat = np.all(ends[1] - ends[0] <= _BLANK_LEVELS, axis=-1).mean()
+        note = f"About {flat:.0%} of the images come out blank. Check their values and data.range."
+        is_odd = bool(dataset.reading.ranges) and flat > 1 - _MOST_BLANK
+        return replace(dataset, notes=[*dataset.notes, note]) if is_odd else dataset
     shade = "white" if usual.min() > 250 else "black" if usual.max() < 5 else "of one colour"
     cause = "They may be masks, empty tiles, or images that are transparent all over."
     if ranges := dataset.reading.ranges:

@@ -23,6 +23,7 @@ from mvmoco_jax.inference.outputs import output_path
 from mvmoco_jax.terminal import describe_skipped, say, tracked
 
 _LONE_RULE = "values by the smallest usual scale that holds them. For one scale, give --range"
+_BLANK = "only one flat colour. If their values lie outside the encoder's range, give --range"
 
 
 def embed(
@@ -48,7 +49,11 @@ def embed(
     def convert(image: Decoded) -> Pixels:
         pixels = fit(to_pixels(image, reading), inputs.size, inputs.crop)
         if isinstance(image, Bands):
-            rules.extend([image.rule, _LONE_RULE * (image.is_deep and not reading.ranges)])
+            rules.append(image.rule)
+            if image.is_deep and not reading.ranges:
+                rules.append(_LONE_RULE)
+            elif image.is_deep and np.ptp(pixels, axis=(0, 1)).max() <= 1:
+                rules.append(_BLANK)
         return pixels
 
     set_name = record.settings.data.name if record else ""

@@ -83,8 +83,7 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     trained = workdir.record() if workdir and stored and workdir.has_trained() else None
     options = _read_options(provisional, trained, [each for each in (start, teacher) if each])
     dataset = for_validation(load_dataset(data.path, data.name, options), data.holdout)
-    if not trained:
-        refuse_if_blank(dataset)
+    dataset = dataset if trained else refuse_if_blank(dataset)
     images = dataset.train.images
     side = None if images.sizes is None else int(np.median(images.sizes.min(axis=1)))
     settings = resolve(fields, len(images), side, partial(resident.fits, images), **models)

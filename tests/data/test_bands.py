@@ -66,6 +66,13 @@ def test_every_band_is_read_however_it_is_stored(tmp_path, way, count):
         np.testing.assert_array_equal(read, images, strict=True)
 
 
+@pytest.mark.parametrize("shape", [(1, 8, 9), (8, 9, 1), (1, 1, 8, 9), (1, 8, 9, 1)])
+def test_axes_of_length_one_are_nothing(tmp_path, shape):
+    grey = RANDOM.integers(0, 256, (8, 9), np.uint8)
+    read = pixels(load(write_tiffs(tmp_path, [grey.reshape(shape)])).train)
+    np.testing.assert_array_equal(read[0], np.dstack([grey] * 3))
+
+
 def test_large_images_keep_their_bands_apart_in_the_cache(tmp_path):
     flat = np.broadcast_to(np.uint8([10, 250, 0, 77, 130]), (2, 64, 64, 5))
     write_tiffs(tmp_path, flat, **GREY, planarconfig="contig")
@@ -161,6 +168,11 @@ def test_blank_images_are_refused_and_flat_ones_that_differ_are_not(tmp_path):
     with pytest.raises(UserError, match=r"(?s)nearly all are black.*data\.range"):
         refuse_if_blank(load(deep, reading=Reading(ranges=((0, 10**6),))))
     refuse_if_blank(load(write_tiffs(tmp_path / "flat", np.tile(bands(3)[:, :1, :1], (8, 8, 1)))))
+
+
+def test_images_of_another_scale_than_the_rest_are_pointed_out(tmp_path):
+    write_tiffs(tmp_path, [*twelve_bits(bands(3)), *np.float32(bands(3, images=2) / 255)])
+    assert refuse_if_blank(load(tmp_path)).notes[0].startswith("About 25% of the images come out")
 
 
 def test_decoding_waits_for_memory_but_the_oldest_image_never_does():

@@ -35,6 +35,7 @@ def read(tmp_path):
         ),
         ('"{y}", "./{i:02}.png" \r', "", "utf-8-sig"),
         ("{i:02}\t{y}\r\n", "id\tstate\r\n", "utf-16"),
+        ("{i:.18e} {y}\n", "", "utf-8"),
         ("{i}.0,{y}\n", "id,state\n", "utf-8"),
         ("my scans/{i:02}.png {y}\n", "", "utf-8"),
         ("{y}   my scans/{i:02}.png\n", "# label path\n", "utf-8"),

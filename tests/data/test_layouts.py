@@ -51,6 +51,7 @@ def test_splits_are_found(tmp_path, pattern, train, test):
         (every("{}2017", "train", "val", "test"), ["train2017"]),
         (every("images/{}", "train", "val", "test"), ["images/train"]),
         (every("{}/images", "train", "valid"), ["train/images"]),
+        (["imagesTr", "imagesTs"], ["imagesTr"]),
         (["train", "unlabeled"], ["train", "unlabeled"]),
         (["images_001", "images_002"], ["images_001", "images_002"]),
         (["cars_train", "cars_test", "samples"], ["cars_train"]),

@@ -52,7 +52,7 @@ def _opaque_rgb(image: Image.Image) -> Image.Image:
 def _deep_tiff(content: bytes, reserve: Reserve) -> tuple[np.ndarray, Any] | None:
     import tifffile  # slow to import
 
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
+    with io.BytesIO(content) as stream, tifffile.TiffFile(stream) as file:
         page = file.pages.first
         if page.dtype is None or page.dtype.itemsize == 1 or page.colormap is not None:
             return None

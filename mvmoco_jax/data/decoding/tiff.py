@@ -26,7 +26,8 @@ def decode_tiff(content: bytes, reserve: Reserve) -> Decoded:
     import tifffile  # slow to import
 
     # The other files of a multi-file OME set are images of their own.
-    with tifffile.TiffFile(io.BytesIO(content), _multifile=False) as file:
+    # Unless the stream is closed, tifffile's cycles keep the content until they are collected.
+    with io.BytesIO(content) as stream, tifffile.TiffFile(stream, _multifile=False) as file:
         alike = _main_series(file)
         series, page = alike[0], alike[0].keyframe
         _require_readable(page, tifffile.TIFF.DECOMPRESSORS)
@@ -56,7 +57,7 @@ def _main_series(file: Any) -> list[Any]:
 def _require_readable(page: Any, decompressors: Any) -> None:
     if page.dtype is None or page.dtype.kind not in "buif":
         raise Unreadable("it is a TIFF whose values are no real numbers, and those are not read")
-    if page.compression not in decompressors and page.bitspersample > 1:
+    if page.compression not in decompressors and page.bitspersample != 1:
         name = getattr(page.compression, "name", page.compression)
         raise Unreadable(f"it is a TIFF with the compression {name}, which is not read")
 
@@ -64,6 +65,8 @@ def _require_readable(page: Any, decompressors: Any) -> None:
 def _is_rendered(series: Any) -> bool:
     """Whether the values mean something only as colours: by a palette, as inks, and so on."""
     page = series.keyframe
+    if isinstance(page.bitspersample, tuple):  # as 5, 6 and 5
+        return True
     is_plain = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
     is_plain |= page.photometric == _YCBCR and page.compression == _JPEG
     # A microscope's palette is only for display.
@@ -74,6 +77,8 @@ def _is_rendered(series: Any) -> bool:
 
 def _plane(array: np.ndarray, axes: str) -> tuple[np.ndarray, list[str]]:
     """`[height, width, bands]`, and the rules by which it was taken."""
+    single = tuple(i for i, axis in enumerate(axes) if array.shape[i] == 1 and axis not in "YX")
+    array, axes = array.squeeze(single), "".join(np.delete(list(axes), single))
     if len(axes) == 3 and axes[0] == "Q" and array.shape[2] < min(array.shape[:2]):
         axes = "YXS"  # an array with its bands last, saved without a word about them
     unnamed = [axis for axis in axes if axis in _UNNAMED_AXES]

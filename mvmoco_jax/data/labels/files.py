@@ -1,11 +1,13 @@
 """`data.labels=FILE`: which column holds the labels, and which image gets each."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from mvmoco_jax.data import names
 from mvmoco_jax.data.dataset import ReadOptions
@@ -16,6 +18,7 @@ from mvmoco_jax.terminal import first_few
 
 LABEL_WORDS = {"label", "labels", "class", "classes", "category", "target"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "?", "-", "-1"}
+_MINUS_ONE = re.compile(r"-1([.,]0+)?([eE]\+00)?")
 _MOST_TRIED = 20  # of the text files in a folder
 
 
@@ -55,9 +58,8 @@ def read_labels(
     if table.unmatched:
         count, examples = len(table.unmatched), first_few(table.unmatched[:3])
         notes.append(f"{count:,} of its rows name no image here, such as {examples}.")
-    spellings = {label.casefold(): label for label in sorted(set(labels))}
-    if twin := min(set(labels) - set(spellings.values()), default=""):
-        notes.append(f"{twin} and {spellings[twin.casefold()]} are taken for two classes.")
+    if twins := _spelled_twice(labels):
+        notes.append(f"{' and '.join(twins)} are taken for different classes.")
     return Labels(labels, own_splits, notes)
 
 
@@ -75,11 +77,19 @@ def likely_label_files(root: Path, others: Sequence[str], paths: Sequence[str]) 
     return found
 
 
+def _spelled_twice(labels: list[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for label in sorted(set(labels)):
+        spellings[label.casefold().rstrip(".")].append(label)
+    return next((each for each in spellings.values() if len(each) > 1), [])
+
+
 def _cleaned(cells: Sequence[str]) -> list[str]:
-    distinct = set(cells)
-    kept = {"-1"} if distinct - {""} in ({"-1", "1"}, {"-1", "+1"}) else set()
-    missing = {cell for cell in distinct - kept if cell.casefold().removesuffix(".0") in _MISSING}
-    forms = {cell: "" if cell in missing else whole_number(cell) for cell in distinct}
+    forms = {cell: whole_number(normalize("NFKC", cell).strip("\0")) for cell in set(cells)}
+    forms = {cell: "-1" if _MINUS_ONE.fullmatch(form) else form for cell, form in forms.items()}
+    are_signs = set(forms.values()) - {""} in ({"-1", "1"}, {"-1", "+1"})
+    missing = {""} if are_signs else _MISSING
+    forms = {cell: "" if form.casefold() in missing else form for cell, form in forms.items()}
     return [forms[cell] for cell in cells]
 
 

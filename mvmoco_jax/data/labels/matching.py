@@ -7,7 +7,8 @@ from functools import cache
 
 from mvmoco_jax.data.listing import ENDINGS, composed
 
-_WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0+)?")
+_WHOLE_NUMBER = re.compile(r"0*(\d+)([.,]0+)?")
+_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+\d\d?")
 
 
 class Matcher:
@@ -40,7 +41,8 @@ class Matcher:
 
 
 def whole_number(text: str) -> str:
-    """Spreadsheets drop leading zeros, and pandas adds a decimal."""
+    """Spreadsheets drop leading zeros, pandas adds a decimal, and NumPy an exponent."""
+    text = f"{float(text):f}" if _EXPONENT.fullmatch(text) else text
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(text)) else text
 
 

@@ -81,7 +81,8 @@ def load_dataset(path: str, name: str, options: ReadOptions = _USUAL) -> Dataset
 
 def every_image(path: str, name: str, options: ReadOptions, convert: Convert) -> list[Images]:
     """Those of every split, whatever the labels are. Reading one gives `convert` its image."""
-    options = options._replace(labels="none", format1=False)
+    column = options.image_column if options.labels in LABEL_SOURCES else ""  # or a label file's
+    options = options._replace(labels="none", image_column=column, format1=False)
     if path.startswith(SCHEME):
         return every_record(path, options.reading, convert)
     location = Path(absolute(path))

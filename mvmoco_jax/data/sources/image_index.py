@@ -186,7 +186,8 @@ class ImageIndex:
             return None
         is_ordinary = not info.values and not self.reading.bands
         # JPEG would mix the bands of anything but a picture.
-        ending = "jpg" if info.shrunk and (is_ordinary or info.bands == 1) else "raw"
+        is_picture = is_ordinary or (info.bands, self.reading.channels) == (1, 3)
+        ending = "jpg" if info.shrunk and is_picture else "raw"
         name = f"{info.digest}{'' if is_ordinary else self._variant}.{ending}"
         return self._entry / info.digest[:2] / name
 
