@@ -16,4 +16,6 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
         config.model.bn_groups = "auto"
     config.encoder.crop = config.eval.neighbours = "auto"
     config.optimizer.warmup_epochs = 1.0
+    if preset == "mvmoco":  # whose own values these are, unless there is a teacher
+        config.method.targets = config.method.grid = config.method.subset = "auto"
     return config

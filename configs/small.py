@@ -14,7 +14,9 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.model.width = 16
     config.method.queue_size = 2048
     config.eval.every_epochs = 5
-    if preset == "mvmoco":
+    if preset == "mvmoco":  # whose own values these are, unless there is a teacher
+        method = config.method
+        method.targets = method.grid = method.subset = method.temperature = "auto"
         return config
     config.model.bn_groups = 4
     if config.method.grid > 1:

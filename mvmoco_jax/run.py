@@ -73,3 +73,9 @@ def _introduce(record: RunRecord, dataset: Dataset, trainer: Pretrainer, workdir
         chosen = (f"{name}={fields[name]}" for name in record.chosen if fields[name])
         say(f"Chose {', '.join(chosen) or 'nothing'}.")
     say("\n".join(dataset.describe()))
+    sizes, stored = dataset.train.images.sizes, settings.data.stored_size
+    if stored < settings.encoder.size and sizes is not None and stored in sizes.min(axis=1):
+        say(
+            f"Scores see large pictures at data.stored_size, {stored}, below encoder.size. "
+            "For their full detail, score them with eval --data."
+        )

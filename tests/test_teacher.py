@@ -12,7 +12,7 @@ from mvmoco_jax.training import teacher
 from mvmoco_jax.training.prepare import prepare
 from mvmoco_jax.workdir.frozen import read_frozen
 from mvmoco_jax.workdir.workdir import TEACHER_KEYS, Workdir
-from tests.support import TINY, configured, fields_of, losses, write_cifar
+from tests.support import TINY, configured, fields_of, losses, resolved, write_cifar
 from tests.support.backbones import write_model
 
 SMALL = TINY | {"model.teacher_head": "32 bn relu", "augment.views": [], "augment.jitter": 0.0}
@@ -29,6 +29,16 @@ def assert_has_the_keys_of(workdir, encoder):
     centred = unit(features - features.mean(axis=0))
     np.testing.assert_allclose(keys @ keys.T, centred @ centred.T, atol=3e-3)
     return keys
+
+
+@pytest.mark.parametrize("config", ["small", "folder"])
+def test_a_teacher_replaces_the_targets_and_patches_unless_they_are_asked_for(config):
+    def chosen(changes):
+        method = resolved(config, changes).method
+        return method.targets, method.grid, method.subset
+
+    assert chosen({}) == chosen({"method.teacher": "a", "method.targets": 2}) == (2, 2, 2)
+    assert chosen({"method.teacher": "a"}) == (0, 1, 1)
 
 
 def test_a_teacher_joins_the_targets_with_a_queue_of_its_own(tmp_path):

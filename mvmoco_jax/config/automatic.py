@@ -47,7 +47,7 @@ def resolve(
         start: the starting weights.
         teacher: the model that `method.teacher` names.
     """
-    fields = _with_network(fields, start)
+    fields = _with_network(_with_targets(fields), start)
     own_size = (start and start.size) or 0
     # At twice the view's size, a crop of a quarter of the area is still sharp. That size is needed
     # to read the data, and so does not depend on it.
@@ -64,6 +64,14 @@ def resolve(
         kept = _kept_views(to_settings(fields | {"data.kept_views": 0}), images)
         fields = fields | {"data.kept_views": kept}
     return to_settings(fields)
+
+
+def _with_targets(fields: Fields) -> Fields:
+    """Beside a teacher, EMA targets and patches cost more time than they gain."""
+    fields = _filled(fields, {"method.targets": 0 if fields["method.teacher"] else 2})
+    grid, temperature = (2, 0.2) if fields["method.targets"] else (1, 0.5)
+    fields = _filled(fields, {"method.grid": grid, "method.temperature": temperature})
+    return _filled(fields, {"method.subset": min(fields["method.grid"], 2)})
 
 
 def _with_network(fields: Fields, start: Pretrained | None) -> Fields:

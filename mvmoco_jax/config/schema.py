@@ -173,7 +173,7 @@ class EncoderSettings:
 class MethodSettings:
     objective: str = setting("info_nce", "the loss of each term", one_of(OBJECTIVES))
     targets: int = setting(
-        2, "EMA encoders, each with its own view; 0 needs a teacher", between(0, 16)
+        2, "EMA encoders, each with its own view; 0 needs a teacher", between(0, 16), auto=True
     )
     teacher: str = setting("", "a frozen model or an earlier run, as one more target")
     teacher_size: int = setting(
@@ -208,9 +208,13 @@ class MethodSettings:
         2,
         "patches along a side. It must divide `data.image_size`, and a ViT's tokens along a side",
         between(1, 32),
+        auto=True,
     )
     subset: int = setting(
-        2, "patches in a query. An image has at most 20,000 such subsets", between(1, 1024)
+        2,
+        "patches in a query. An image has at most 20,000 such subsets",
+        between(1, 1024),
+        auto=True,
     )
     combine_stage: int = setting(
         0,
@@ -223,7 +227,7 @@ class MethodSettings:
     every_view: bool = setting(
         True, "each target's view makes queries, whatever `method.symmetric` is"
     )
-    temperature: float = setting(0.2, "InfoNCE's τ", POSITIVE)
+    temperature: float = setting(0.2, "InfoNCE's τ", POSITIVE, auto=True)
     loss_scale: str = setting(
         "mean", "the terms' mean, their sum, or 2τ times that", one_of(("mean", "sum", "two_tau"))
     )

@@ -132,6 +132,7 @@ def _other_dataset(
     options = options._replace(
         image_column=str(images or options.image_column),
         label_column=str(classes or options.label_column),
+        stored_size=max(options.stored_size, run.record.encoder_inputs.size),
         format1=False,
     )
     dataset = load_dataset(str(path or own.path), own.name, options)

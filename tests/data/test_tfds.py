@@ -97,6 +97,15 @@ def test_the_command_that_mends_it_is_printed(prepared, tmp_path):
     assert str(refusal.value).endswith(convert)
 
 
+def test_a_set_that_was_converted_is_read(prepared, tmp_path):
+    """`tfds convert_format` leaves TFRecord as the set's first format."""
+    info = shutil.copytree(prepared, tmp_path / "old") / "real_digits/1.0.0/dataset_info.json"
+    formats = {"fileFormat": "tfrecord", "alternativeFileFormats": ["array_record"]}
+    info.write_text(json.dumps(json.loads(info.read_text()) | formats))
+    image = load(f"data_dir={tmp_path}/old").train.images[7]
+    np.testing.assert_array_equal(image, DIGITS.train.images[7])
+
+
 def test_labels_that_a_crash_left_empty_in_the_cache_are_read_again(
     prepared, tmp_path, monkeypatch
 ):
