@@ -5,7 +5,7 @@ The optimiser and the augmentation are Fast-MoCo's. It has never been run on Ima
 
 from ml_collections import ConfigDict
 
-from mvmoco_jax.config import load_config, paper_config
+from mvmoco_jax.config import load_config
 
 
 def get_config(preset: str = "mvmoco") -> ConfigDict:
@@ -15,6 +15,7 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     if config.model.bn_groups > 1:
         config.model.bn_groups = 16
     if preset in ("mvmoco", "mvmoco_plain"):
-        heads = paper_config("fast_moco").model
-        config.model.projector, config.model.predictor = heads.projector, heads.predictor
+        # Fast-MoCo's heads but for their ends: with its 2,048 features, a queue would take 537 MB.
+        config.model.projector = "2048 bias bn relu, 2048 bias bn relu, 256 bias bn"
+        config.model.predictor = "512 bias bn relu, 256 bias"
     return config

@@ -7,11 +7,17 @@ from typing import NoReturn
 
 from mvmoco_jax.cli import process
 from mvmoco_jax.cli.interrupts import CtrlC
+from mvmoco_jax.cli.outline import outline
 
 
 def console_script(*first_words: str) -> NoReturn:
     """Runs this process's command line. Unlike the library, it owns the process."""
     process.open_standard_streams()
+    words = [*first_words, *sys.argv[1:]]
+    if words in (["-h"], ["--help"]):
+        outline()[0].print_help()
+        process.flush_standard_streams()
+        sys.exit(0)
     ctrl_c = CtrlC()
     from mvmoco_jax.cli.commands import main  # takes seconds, in which Ctrl-C must work
 
@@ -20,7 +26,7 @@ def console_script(*first_words: str) -> NoReturn:
     process.keep_compiled_programs()
     try:
         with ctrl_c.raising():
-            status = main([*first_words, *sys.argv[1:]])
+            status = main(words)
     except Exception:
         traceback.print_exc()
         status = os.EX_SOFTWARE  # Python's own 1 would mean a user's mistake

@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
+from mvmoco_jax.cli.outline import outline
 from mvmoco_jax.config.fields import Fields, check_limits, parse_field, with_defaults
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.distributed import hosts
@@ -13,11 +14,6 @@ from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
 from mvmoco_jax.interop.formats import FORMATS
 
 _OVERRIDE = "--config."
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See {self.prog} --help.")
 
 
 def _seconds(text: str) -> int:
@@ -33,16 +29,15 @@ def _setting(name: str, text: str) -> Any:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="mvmoco", description="Turns unlabelled images into an encoder.")
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser, commands = outline()
 
-    train = commands.add_parser(
-        "train",
-        help="pretrain an encoder, then evaluate it",
-        description="Pretrains an encoder, then evaluates it. The same command run again resumes.",
-        epilog="Change any field with --config.FIELD=VALUE, as in --config.data.path=~/cifar. "
-        f"The presets are {', '.join(PRESETS)}.",
-        allow_abbrev=False,
+    train = commands["train"]
+    train.description = (
+        "Pretrains an encoder, then evaluates it. The same command run again resumes."
+    )
+    train.epilog = (
+        "Change any field with --config.FIELD=VALUE, as in --config.data.path=~/cifar. "
+        f"The presets are {', '.join(PRESETS)}."
     )
     source = train.add_mutually_exclusive_group(required=True)
     source.add_argument(
@@ -51,15 +46,15 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--resume", metavar="WORKDIR", help="continue from the stored config")
     train.add_argument("--workdir", help="a directory or a gs:// path (default: under runs/)")
 
-    def with_step(name: str, text: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+    def with_step(name: str) -> argparse.ArgumentParser:
+        command = commands[name]
         command.add_argument(
             "--step", type=int, help="the checkpoint (default: the newest); 0 is the run's start"
         )
         return command
 
-    def with_encoder(name: str, text: str) -> argparse.ArgumentParser:
-        command = with_step(name, text)
+    def with_encoder(name: str) -> argparse.ArgumentParser:
+        command = with_step(name)
         command.add_argument(
             "encoder",
             metavar="ENCODER",
@@ -73,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         return command
 
-    evaluate = with_step("eval", "score a checkpoint")
+    evaluate = with_step("eval")
     evaluate.add_argument("workdir", metavar="WORKDIR")
     evaluate.add_argument("--data", metavar="PATH", help="the images (default: the run's own)")
     evaluate.add_argument("--labels", metavar="FILE", help="or folders, or leaves")
@@ -88,14 +83,12 @@ def _parser() -> argparse.ArgumentParser:
     for flag in ("--epochs", "--batch-size"):
         evaluate.add_argument(flag, type=int, metavar="N", help="in place of the protocol's own")
 
-    sweep = commands.add_parser(
-        "sweep",
-        help="run a grid of settings over seeds",
-        description="Runs a grid of settings over seeds, and writes a table and a plot. The same "
-        "command run again skips what is done, and resumes what was cut off.",
-        epilog="Change a field in all cells with --config.FIELD=VALUE.",
-        allow_abbrev=False,
+    sweep = commands["sweep"]
+    sweep.description = (
+        "Runs a grid of settings over seeds, and writes a table and a plot. The same command run "
+        "again skips what is done, and resumes what was cut off."
     )
+    sweep.epilog = "Change a field in all cells with --config.FIELD=VALUE."
     sweep.add_argument("sweep", metavar="SWEEP", nargs="?", help="a file, or a shipped name")
     sweep.add_argument(
         "--config", metavar="CONFIG[:PRESET]", help="in place of the sweep's, and of its protocol"
@@ -126,7 +119,7 @@ def _parser() -> argparse.ArgumentParser:
             help="after how long a silent host counts as dead (default: %(default)s)",
         )
 
-    embedding = with_encoder("embed", "write an embedding for each image")
+    embedding = with_encoder("embed")
     embedding.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
     embedding.add_argument("--out", metavar="FILE.npz", required=True)
     for name, example in (("bands", "4,3,2"), ("range", "0,4095")):
@@ -138,11 +131,11 @@ def _parser() -> argparse.ArgumentParser:
             help=f"as data.{name} (default: the encoder's own)",
         )
 
-    export = with_encoder("export", "write the encoder for another tool")
+    export = with_encoder("export")
     export.add_argument("--format", choices=FORMATS, required=True)
     export.add_argument("--out", metavar="FILE", required=True, help="a folder, for transformers")
 
-    report = commands.add_parser("report", help="write an HTML page about runs", allow_abbrev=False)
+    report = commands["report"]
     report.add_argument("workdirs", metavar="WORKDIR", nargs="+")
     report.add_argument(
         "--out", metavar="FILE.html", help="default: report.html, in a lone workdir"

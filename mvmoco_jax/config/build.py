@@ -86,7 +86,9 @@ def build_rate(settings: Settings, length: RunLength) -> optax.Schedule:
     )
 
 
-def build_optimizer(settings: Settings, length: RunLength) -> optax.GradientTransformation:
+def build_optimizer(
+    settings: Settings, length: RunLength, precision: str = "float32"
+) -> optax.GradientTransformation:
     optimizer, peak = settings.optimizer, optax.constant_schedule(_peak_rate(settings))
     return make_optimizer(
         optimizer.name,
@@ -99,6 +101,7 @@ def build_optimizer(settings: Settings, length: RunLength) -> optax.GradientTran
         backbone_share=optimizer.pretrained_share if settings.model.weights else 1.0,
         predictor_rate=peak if optimizer.constant_predictor_rate else None,
         cancelled=cancelled_offsets(build_network(settings, "float32")),
+        in_bfloat16=precision == "bfloat16",
     )
 
 
@@ -139,7 +142,7 @@ def build_method(settings: Settings, length: RunLength, precision: str) -> Metho
     scales = {"mean": 1 / terms, "sum": 1.0, "two_tau": 2 * method.temperature}
     return Method(
         network=network,
-        optimizer=build_optimizer(settings, length),
+        optimizer=build_optimizer(settings, length, precision),
         rate=build_rate(settings, length),
         targets=targets,
         ema_copies=method.targets if method.topology == "chain" else min(method.targets, 1),

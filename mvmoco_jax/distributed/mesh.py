@@ -58,8 +58,9 @@ class Devices:
 
         return jax.tree.map(placed, tree)
 
-    def shard(self, batch: jax.Array) -> jax.Array:
-        sharded: jax.Array = jax.lax.with_sharding_constraint(batch, self.split)
+    def shard(self, batch: jax.Array, whole: bool = False) -> jax.Array:
+        sharding = self.replicated if whole else self.split
+        sharded: jax.Array = jax.lax.with_sharding_constraint(batch, sharding)
         return sharded
 
     def own_rows(self, rows: int) -> list[int]:

@@ -1,15 +1,20 @@
 """Where a step finds its images: in a set on the device, in the host's crops, or in kept views."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from mvmoco_jax.augment.recipes import Source, View
 
-Shard = Callable[[jax.Array], jax.Array]
 Batch = tuple[jax.Array, list[Source]]  # the ids, and a source for each view
+
+
+class Shard(Protocol):
+    """Splits a batch over the devices, or gives each of them the `whole` of it."""
+
+    def __call__(self, batch: jax.Array, whole: bool = False) -> jax.Array: ...
 
 
 class Epoch(NamedTuple):

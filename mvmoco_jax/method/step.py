@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from mvmoco_jax.augment.recipes import InputFormat, Source, View, draw_view
 from mvmoco_jax.method.ema import followed
-from mvmoco_jax.method.feeds import Feed, KeptViews, Shard
+from mvmoco_jax.method.feeds import Crops, Feed, KeptViews, Shard
 from mvmoco_jax.method.method import Method
 from mvmoco_jax.method.objectives import Metrics
 from mvmoco_jax.method.queue import random_queues
@@ -115,5 +115,8 @@ def repeat(
         return state, {name: carry[1][name].at[i].set(metrics[name]) for name in names}
 
     history = {name: jnp.zeros(MAX_DISPATCH_STEPS) for name in names}
+    if isinstance(feed, Crops):
+        # It holds one batch. A loop would make the host wait for a GPU, and copy the next one late.
+        return body(jnp.zeros((), int), (state, history))
     result: tuple[State, Metrics] = jax.lax.fori_loop(0, count, body, (state, history))
     return result

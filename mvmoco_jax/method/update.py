@@ -26,7 +26,7 @@ def update(
     views: Sequence[jax.Array],
     ids: jax.Array,
     orders: jax.Array,
-    shard: Shard = lambda batch: batch,
+    shard: Shard = lambda batch, whole=False: batch,
 ) -> tuple[State, Metrics]:
     """Learns from one global batch.
 
@@ -59,6 +59,9 @@ def update(
         for key, order in zip(method.pairing.keys, orders, strict=True)
     }
 
+    # Each device gets all keys. Joined to split ones, a queue would be split and gathered again.
+    gathered = {key: shard(vectors, whole=True) for key, vectors in keys.items()}
+
     def total_loss(params: Params) -> tuple[jax.Array, tuple[Any, list[Metrics]]]:
         losses, metrics, variables = [], [], state.variables(frozen, params)
         for source in method.pairing.queries:
@@ -71,7 +74,7 @@ def update(
             # 4. Loss: a term for each key that they meet.
             for key in source.keys:
                 target = method.targets[key.target]
-                negatives = _negatives(method, state.queues, key.target, keys[key], ids)
+                negatives = _negatives(method, state.queues, key.target, gathered[key], ids)
                 term = target.objective(queries[target.head], keys[key], negatives)
                 losses.append(source.weight * target.weight * term.loss)
                 metrics.append(term.metrics)
@@ -84,9 +87,9 @@ def update(
 
     # 6. Enqueue the keys.
     newest = [
-        next(keys[key] for key in keys if key.target == i) for i in range(len(method.targets))
+        next(gathered[key] for key in keys if key.target == i) for i in range(len(method.targets))
     ]
-    queues = None if state.queues is None else enqueue(state.queues, newest, ids)
+    queues = None if state.queues is None else enqueue(state.queues, newest, shard(ids, whole=True))
 
     metrics = _averaged(terms) | {
         "loss": loss,

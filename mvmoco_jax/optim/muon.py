@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,23 +16,53 @@ _EPSILON = 1e-6
 
 @jax.jit  # so that layers of one shape are traced once
 def orthogonalise(kernel: jax.Array) -> jax.Array:
-    """Brings the singular values of `[inputs, outputs]` near 1, by Newton-Schulz iteration.
+    """Brings the singular values of `[inputs, outputs]` near 1, by Newton-Schulz iteration."""
+    return _shaped_like(kernel, _newton_schulz(_wide(kernel)))
 
-    A layer that has more outputs than inputs is scaled up, to move each as much as any other's.
+
+def orthogonalise_together(kernels: Any) -> Any:
+    """The same for a tree of them, in bfloat16 and in few calls, which suits an accelerator.
+
+    Those with as many rows are stacked. The columns of zeros that this needs change nothing.
     """
-    matrix, (a, b, c) = kernel.reshape(-1, kernel.shape[-1]), _POLYNOMIAL
-    inputs, outputs = matrix.shape
-    x = matrix.T if inputs > outputs else matrix
-    x /= jnp.linalg.norm(x) + 1e-8
+    leaves, tree = jax.tree.flatten(kernels)
+    matrices = [_wide(leaf).astype(jnp.bfloat16) for leaf in leaves]
+    for rows in sorted({len(matrix) for matrix in matrices}):
+        group = {i: matrix for i, matrix in enumerate(matrices) if len(matrix) == rows}
+        most = max(matrix.shape[1] for matrix in group.values())
+        padded = [jnp.pad(x, [(0, 0), (0, most - x.shape[1])]) for x in group.values()]
+        with jax.named_scope("orthogonalise"):
+            stack = _newton_schulz(jnp.stack(padded))
+        for (i, matrix), done in zip(group.items(), stack, strict=True):
+            leaves[i] = _shaped_like(leaves[i], done[:, : matrix.shape[1]].astype(jnp.float32))
+    return tree.unflatten(leaves)
+
+
+def _wide(kernel: jax.Array) -> jax.Array:
+    """As a matrix of norm 1, with no more rows than columns."""
+    matrix = kernel.reshape(-1, kernel.shape[-1])
+    x = matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
+    unit: jax.Array = x / (jnp.linalg.norm(x) + 1e-8)
+    return unit
+
+
+def _newton_schulz(x: jax.Array) -> jax.Array:
+    a, b, c = _POLYNOMIAL
     for _ in range(_ROUNDS):
-        gram = x @ x.T
+        gram = x @ x.mT
         x = a * x + (b * gram + c * gram @ gram) @ x
-    result: jax.Array = x.T if inputs > outputs else x * (outputs / inputs) ** 0.5
-    return result.reshape(kernel.shape)
+    return x
+
+
+def _shaped_like(kernel: jax.Array, wide: jax.Array) -> jax.Array:
+    """A layer with more outputs than inputs is scaled up, to move each as much as any other's."""
+    inputs, outputs = kernel.size // kernel.shape[-1], kernel.shape[-1]
+    matrix: jax.Array = wide.T if inputs > outputs else wide * (outputs / inputs) ** 0.5
+    return matrix.reshape(kernel.shape)
 
 
 def scale_by_muon(
-    momentum: float, cancelled: Collection[tuple[str, ...]]
+    momentum: float, cancelled: Collection[tuple[str, ...]], in_bfloat16: bool = False
 ) -> optax.GradientTransformation:
     """Orthogonalised Nesterov momentum for kernels, and Adam for the rest.
 
@@ -44,9 +75,15 @@ def scale_by_muon(
             return "kernels"
         return "cancelled" if tuple(entry.key for entry in path) in cancelled else "rest"
 
+    def orthogonalised(updates: Any, _: Any) -> Any:
+        one_by_one = partial(jax.tree.map, orthogonalise)
+        if not in_bfloat16:
+            return one_by_one(updates)
+        return jax.lax.platform_dependent(updates, cpu=one_by_one, default=orthogonalise_together)
+
     kernels = optax.chain(
         optax.trace(momentum, nesterov=True),
-        optax.stateless_with_tree_map(lambda update, _: orthogonalise(update)),
+        optax.stateless(orthogonalised),
     )
     rest = optax.chain(optax.scale_by_adam(b1=momentum, eps=_EPSILON), optax.scale(_ADAM_SHARE))
     return optax.partition(

@@ -11,26 +11,38 @@ import numpy as np
 import pytest
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from benchmarks.scaling import IMAGES, arguments
-from mvmoco_jax.augment.recipes import InputFormat
+from benchmarks.programs import IMAGENET, arguments, trainer_for
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.method.step import repeat, train_step
-from mvmoco_jax.optim.schedules import RunLength
-from mvmoco_jax.training.pretrain import Pretrainer
 from tests.support import ROOT, resolved
 
 ON_ONE_AND_FOUR = """
 import json, jax
-from benchmarks.scaling import collectives, compile_step
+from unittest.mock import Mock
+from benchmarks.programs import collectives, compile_step
 from mvmoco_jax.distributed.mesh import Devices
-from tests.support import TINY, method_of, resolved
+from mvmoco_jax.models.layers import cpu_convolution
+from tests.support import TINY, resolved
 
+cpu_convolution.pays_off = Mock(return_value=False)  # as on an accelerator
 fields = TINY | {"batch_size": 256, "method.queue_size": 256, "method.targets": 1}
-fields |= {"augment.jitter": 0}
+fields |= {"augment.jitter": 0, "data.loader": "streaming"}
 for devices, groups in ((1, 4), (4, 4), (4, 1)):
     config = resolved("small:mvmoco_plain", fields | {"model.bn_groups": groups})
-    step = compile_step(config, Devices(jax.devices()[:devices]))
-    print(json.dumps([step.cost_analysis()["flops"], sum(n for _, n in collectives(step))]))
+    step = compile_step(config, Devices(jax.devices()[:devices]), 10_000)
+    moved = sum(each.size for each in collectives(step.as_text()))
+    print(json.dumps([step.cost_analysis()["flops"], moved]))
+"""
+
+WHAT_CROSSES = """
+import json, jax
+from benchmarks.programs import collectives, compile_step
+from mvmoco_jax.distributed.mesh import Devices
+from tests.support import TINY, resolved
+
+fields = TINY | {"method.queue_size": 100_000, "augment.jitter": 0, "data.loader": "streaming"}
+step = compile_step(resolved("small:PRESET", fields), Devices(), 10_000)
+print(json.dumps([shape for each in collectives(step.as_text()) for shape in each.shapes]))
 """
 
 THE_DEFAULT_UPDATES = """
@@ -79,15 +91,31 @@ def test_each_device_encodes_only_its_share():
     assert alone == 0 < unshuffled < 0.5 * view < view < shuffled < 1.5 * view
 
 
-def test_the_imagenet_step_lowers_for_64_accelerators():
-    config = resolved("imagenet:fast_moco", {"precision": "bfloat16"}, IMAGES)
-    mesh, inputs = AbstractMesh((64,), ("batch",)), InputFormat(224, (0.5,) * 3, (0.25,) * 3)
+@pytest.mark.parametrize("preset", ["mvmoco", "mvmoco_plain"])  # with batch negatives, and without
+def test_no_queue_crosses_devices(preset):
+    (shapes,) = printed_with_four_devices(WHAT_CROSSES.replace("PRESET", preset))
+    assert 0 < max(side for shape in shapes for side in shape) < 1000  # a queue has 100,000 rows
+
+
+@pytest.mark.parametrize(
+    ("config", "tensor"),
+    [
+        ("imagenet:fast_moco", "2048x112x112x3xbf16"),  # four patches of 512 images
+        ("papers/moco_v3_vit_small", "12x197x197x"),  # each head's attention
+    ],
+)
+def test_the_imagenet_step_lowers_for_64_accelerators(config, tensor):
+    fields = {"precision": "bfloat16", "data.loader": "streaming"}
+    trainer = trainer_for(resolved(config, fields, IMAGENET), Devices(), IMAGENET)
+    mesh = AbstractMesh((64,), ("batch",))
     replicated, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("batch",)))
-    trainer = Pretrainer(config, inputs, RunLength.of(100, IMAGES, 512), Devices())
-    shard = partial(jax.lax.with_sharding_constraint, shardings=split)
-    step = partial(train_step, trainer.method, trainer.views, inputs, shard)
+
+    def shard(batch, whole=False):
+        return jax.lax.with_sharding_constraint(batch, replicated if whole else split)
+
+    step = partial(train_step, trainer.method, trainer.views, trainer.inputs, shard)
     exported = jax.export.export(jax.jit(partial(repeat, step)), platforms=["tpu", "cuda"])(
-        *arguments(trainer, replicated, split)
+        *arguments(trainer, IMAGENET, replicated, split)
     )
     assert (exported.nr_devices, exported.platforms) == (64, ("tpu", "cuda"))
-    assert "tensor<2048x112x112x3xbf16>" in exported.mlir_module()  # four patches of 512 images
+    assert tensor in exported.mlir_module()

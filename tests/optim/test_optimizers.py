@@ -6,6 +6,7 @@ import optax
 import pytest
 
 from mvmoco_jax.config.build import build_optimizer, build_rate
+from mvmoco_jax.optim.muon import orthogonalise, orthogonalise_together
 from mvmoco_jax.optim.schedules import RunLength, momentum_schedule
 from tests.support import assert_same_tree, resolved
 from tests.support.pytorch import torch
@@ -152,3 +153,12 @@ def test_muon_with_a_linear_decay():
         moved = (tensor - as_torch(start[name])).norm()
         error = (tensor - as_torch(np.asarray(params["backbone"][name]))).norm()
         assert error < (1e-4 if name == "bias" else 0.03) * moved  # PyTorch's Muon is in bfloat16
+
+
+def test_layers_orthogonalised_together_move_as_they_do_alone():
+    random = np.random.default_rng(0)
+    shapes = [(3, 3, 3, 16), (3, 3, 16, 16), (1, 1, 16, 32), (64, 16), (8, 8)]
+    kernels = [np.float32(random.normal(size=shape) * 10.0**-i) for i, shape in enumerate(shapes)]
+    for kernel, together in zip(kernels, jax.jit(orthogonalise_together)(kernels), strict=True):
+        alone = orthogonalise(kernel)
+        assert np.linalg.norm(together - alone) < 0.1 * np.linalg.norm(alone)  # bfloat16's rounding
