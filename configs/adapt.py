@@ -10,6 +10,7 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.model.weights = "facebook/dinov2-small"
     config.model.trained_blocks = 2
     config.data.kept_views = "auto"
+    config.encoder.blend = "auto"
     config.eval.every_epochs = 0  # a score would take longer than the training
     config.optimizer.name = "muon"
     config.optimizer.learning_rate = 0.02

@@ -52,12 +52,15 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
             command = workdir.resume_command
             trained = fit(trainer, workdir, images, start, command, evaluator.quick_scores)
             say("Evaluating.")
-            results = evaluator.results(trained, start)
+            blend = hosts.gather(workdir.blend(int(trained.state.step)))[0]
+            results = evaluator.results(trained, start, blend)
         finally:
             if failed := dict(images.failed):
                 say(describe_skipped(failed))
                 workdir.note_skipped(failed)
         with hosts.shared_errors():
+            if blend is None:
+                workdir.write_blend(results["blend"])
             workdir.write_results(results)
     say(summarise(results))
     return results

@@ -15,6 +15,7 @@ from mvmoco_jax.cli.commands import main
 from mvmoco_jax.config.automatic import Pretrained, resolve
 from mvmoco_jax.data.dataset import Images
 from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.evaluate import scores as scoring
 from mvmoco_jax.evaluate.stored import own_dataset
 from mvmoco_jax.interop.sources import load_weights
 from mvmoco_jax.method.feeds import Crops, KeptViews
@@ -23,7 +24,7 @@ from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.family import Architecture
 from mvmoco_jax.training.prepare import prepare
 from mvmoco_jax.training.pretrain import Pretrainer
-from mvmoco_jax.workdir.workdir import Workdir
+from mvmoco_jax.workdir.workdir import START, Workdir
 from tests.support import (
     configured,
     fields_of,
@@ -48,6 +49,7 @@ SMALL = {
     "model.predictor": "16 bias bn relu, 8 bias",
     "augment.jitter": 0.0,
     "precision": "float32",
+    "encoder.blend": 1,
 }
 
 
@@ -104,6 +106,30 @@ def test_it_resumes_exactly_and_a_smaller_size_does_not_hold_the_start_back(adap
     assert losses(workdir) == losses(adapted)
     assert results(workdir)["size"] == 12
     assert results(workdir)["untrained"] == results(adapted)["untrained"]
+
+
+def test_the_chosen_blend_is_what_is_scored_stored_and_embedded(
+    adapted, tmp_path, monkeypatch, refusal, capsys
+):
+    workdir, tried = shutil.copytree(adapted, tmp_path / "run"), {}
+    monkeypatch.setattr(scoring, "choose_blend", lambda features: tried.update(features) or 0.5)
+    command = ["train", "--resume", str(workdir), "--config.encoder.blend=auto"]
+    assert main(command) == 0
+    assert "keeps 50%" in capsys.readouterr().out
+    first, last, half = (load_weights(str(x)).tensors for x in (adapted / START, adapted, workdir))
+    for name in first:
+        np.testing.assert_allclose(half[name], (first[name] + last[name]) / 2, atol=1e-6)
+    images = own_dataset(Workdir(workdir)).train.images
+    for blend, encode in ((0, load_encoder(workdir, 0)), (0.5, load_encoder(workdir))):
+        expected = encode([images[i] for i in range(len(images))])
+        np.testing.assert_allclose(tried[blend], expected, atol=1e-5)
+    chosen = results(workdir)
+    assert chosen == evaluate_workdir(workdir) != results(adapted)
+
+    (workdir / "blend.json").unlink()  # as if it had been stopped while choosing
+    assert "--resume" in refusal("embed", workdir, tmp_path, f"--out={tmp_path / 'a.npz'}")
+    assert main([*command[:3], "--config.encoder.blend=1"]) == 0
+    assert results(workdir) == results(adapted)
 
 
 def test_four_devices_train_alike(adapted, fields, tmp_path):

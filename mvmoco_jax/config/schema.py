@@ -151,7 +151,7 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class EncoderSettings:
-    """How images are shown to the trained backbone, for scores, embeddings and exports."""
+    """The trained backbone as it is used, for scores, embeddings and exports."""
 
     size: int = setting(
         AUTO,
@@ -165,6 +165,13 @@ class EncoderSettings:
         "a picture is cropped to its centre, or squeezed whole into the square",
         one_of(CROPS),
         auto=True,
+        resumable=True,
+    )
+    blend: float | Auto = setting(
+        1.0,
+        "the share of training's change to pretrained weights that the encoder keeps. `auto` "
+        "chooses it after training, and needs frozen blocks",
+        SHARE,
         resumable=True,
     )
 

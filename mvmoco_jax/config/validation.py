@@ -10,6 +10,7 @@ from mvmoco_jax.config.build import (
 )
 from mvmoco_jax.config.query_checks import validate_queries
 from mvmoco_jax.config.schema import MAX_KEPT_BYTES, MAX_STEPS, Settings
+from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.models.families import family_of
@@ -66,6 +67,8 @@ def _validate_frozen_blocks(settings: Settings) -> None:
     kept, views = settings.data.kept_views, build_pairing(settings.method).views
     if settings.model.trained_blocks and not settings.model.weights:
         raise UserError("model.trained_blocks would freeze random weights. Give model.weights.")
+    if settings.encoder.blend not in (1, AUTO) and not settings.model.weights:
+        raise UserError("encoder.blend would mix in random weights. Give model.weights.")
     if kept and (settings.augment.views or not shares_frozen_blocks(settings)):
         raise UserError(
             "data.kept_views needs frozen blocks (model.trained_blocks), and whole views that all "

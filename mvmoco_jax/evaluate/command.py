@@ -18,6 +18,7 @@ from mvmoco_jax.files import PathLike
 from mvmoco_jax.logging_state import logging_left_alone
 from mvmoco_jax.terminal import say
 from mvmoco_jax.training.memory import naming_remedies
+from mvmoco_jax.workdir.backbone import blended
 from mvmoco_jax.workdir.workdir import PROTOCOL_RUNS, Workdir
 
 
@@ -61,7 +62,8 @@ def evaluate_workdir(
     if is_other:
         tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
     if protocol == QUICK:
-        results = Evaluator(run.record, run.trainer, dataset).results(run.trained, run.start)
+        evaluator = Evaluator(run.record, run.trainer, dataset)
+        results = evaluator.results(run.trained, run.start, run.blend)
     else:
         with naming_remedies("use more devices, or a lower --batch-size"):
             results = _by_protocol(run, dataset, protocol, changes)
@@ -93,9 +95,9 @@ def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -
     data = f"{dataset.fingerprint[:8]}-{images}"
     folder = f"{PROTOCOL_RUNS}/{name}-epochs{settings.epochs}-batch{batch}-{data}"
     try:
-        trained = trainer.scores(
-            state.backbone(frozen), Workdir(run.workdir / f"{folder}/step{step}")
-        )
+        encoder = blended(run.start, state.backbone(frozen), run.blend)
+        tag = f"step{step}" + f"-blend{run.blend:g}" * (run.blend != 1)
+        trained = trainer.scores(encoder, Workdir(run.workdir / f"{folder}/{tag}"))
     except Diverged as error:
         raise UserError(f"{error.args[0]} {name}'s rates are too high for this run.") from None
     say(f"Top-1 is {trained['top1']:.1f}%. Now the same for the weights that the run started from.")

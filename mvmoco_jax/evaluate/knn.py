@@ -47,6 +47,14 @@ def retrieval_precision(
     return np.asarray(hits.sum(axis=1) / wanted)
 
 
+def nearest_others(features: np.ndarray, count: int) -> np.ndarray:
+    """For each row, the indices of its nearest other rows."""
+    nearest = np.asarray(_nearest(features, features, count + 1)[1])
+    is_itself = nearest == np.arange(len(features))[:, None]  # not first, if it has copies
+    order = np.argsort(is_itself, axis=1, kind="stable")[:, :count]
+    return np.take_along_axis(nearest, order, axis=1)
+
+
 @partial(jax.jit, static_argnames="count")
 def _nearest(train: jax.Array, test: jax.Array, count: int) -> Any:
     """The cosine similarities and the rows of each test row's nearest, in order."""
@@ -62,12 +70,10 @@ def _nearest(train: jax.Array, test: jax.Array, count: int) -> Any:
 def _predict(
     train: jax.Array, labels: jax.Array, test: jax.Array, classes: int, neighbours: int
 ) -> jax.Array:
-    train = normalise(train)
+    similarity, nearest = _nearest(train, test, neighbours)
 
-    def vote(row: jax.Array) -> jax.Array:
-        similarity, nearest = jax.lax.top_k(jnp.dot(train, row, precision="highest"), neighbours)
-        votes = jnp.zeros(classes).at[labels[nearest]].add(jnp.exp(similarity / TEMPERATURE))
-        return votes.argmax()
+    def vote(row: Any) -> jax.Array:
+        return jnp.zeros(classes).at[labels[row[1]]].add(jnp.exp(row[0] / TEMPERATURE)).argmax()
 
-    winners: jax.Array = jax.lax.map(vote, normalise(test), batch_size=_BLOCK)
+    winners: jax.Array = jax.lax.map(vote, (similarity, nearest), batch_size=_BLOCK)
     return winners

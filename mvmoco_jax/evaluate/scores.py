@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from mvmoco_jax.config.schema import Settings
 from mvmoco_jax.data.dataset import Dataset, Split
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged
+from mvmoco_jax.evaluate.blend import BLENDS, MOST_IMAGES, choose_blend
 from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
 from mvmoco_jax.evaluate.gains import judge, paired_interval
 from mvmoco_jax.evaluate.knn import knn_predict, retrieval_precision, voters
@@ -20,6 +22,7 @@ from mvmoco_jax.method.state import Frozen, State
 from mvmoco_jax.models.backbone import Variables
 from mvmoco_jax.training.fit import Trained
 from mvmoco_jax.training.trainer import Trainer
+from mvmoco_jax.workdir.backbone import blended
 from mvmoco_jax.workdir.record import RunRecord
 
 Results = dict[str, Any]
@@ -54,13 +57,18 @@ class Evaluator:
     ) -> dict[str, float]:
         """Those that are logged during training."""
         inputs = self._record.encoder_inputs
-        (features,) = self._encode(int(state.step), inputs, between_blocks, state.backbone(frozen))
+        encode = partial(self._encode, int(state.step), inputs, [state.backbone(frozen)])
+        features = tuple(encode(split, between_blocks)[0] for split in self._splits)
         return self._measure(features, only_knn=True).scores()
 
-    def results(self, trained: Trained, start: Variables | None) -> Results:
-        """The content of `results.json`."""
+    def results(
+        self, trained: Trained, start: Variables | None, blend: float | None = 1
+    ) -> Results:
+        """The content of `results.json`. Without a `blend`, it chooses one."""
         (state, frozen, devices), record = trained, self._record
-        after, before = self._measure_both(trained, start)
+        blend, encoded = self._encode_both(trained, start, blend)
+        # Only now, so that both leave out the same lost files.
+        after, before = map(self._measure, encoded) if state.step else 2 * [self._measure(*encoded)]
         spread = output_spread(self._trainer, state.variables(frozen), self._train)
         step, unscored = int(state.step), dict.fromkeys(_LABELLED)
         intervals = {
@@ -72,6 +80,7 @@ class Evaluator:
             "devices": devices,
             "data": self._dataset.name,
             "eval": scoring_settings(record.settings),
+            "blend": blend,
             "collapsed": has_collapsed(spread, after.effective_rank, before.effective_rank),
             **unscored | after.scores(),
             "size": (record.encoder_inputs if step else record.start_inputs).size,
@@ -83,36 +92,53 @@ class Evaluator:
             "verdict": judge(intervals) if intervals else None,
         }
 
-    def _measure_both(self, trained: Trained, start: Variables | None) -> list[Measured]:
+    def _encode_both(
+        self, trained: Trained, start: Variables | None, blend: float | None
+    ) -> tuple[float, list[tuple[Features, ...]]]:
+        """The blend, and each split's features by the encoder and by its start, if they differ."""
         record, step = self._record, int(trained.state.step)
         if start is None:
             state, frozen = self._trainer.initial()
             start = state.backbone(frozen)
-        first, last = (record.start_inputs, start), trained.state.backbone(trained.frozen)
+        last, inputs = trained.state.backbone(trained.frozen), record.encoder_inputs
 
-        def encode(inputs: InputFormat, *variables: Variables) -> list[tuple[Features, ...]]:
-            return self._encode(step, inputs, lambda: None, *variables)
+        def alone(inputs: InputFormat, variables: Variables) -> tuple[Features, ...]:
+            return tuple(self._encode(step, inputs, [variables], x)[0] for x in self._splits)
 
         if not step:
-            return 2 * [self._measure(encode(*first)[0])]
-        if record.backbone.frozen_blocks and record.start_inputs == record.encoder_inputs:
-            encoded = encode(record.encoder_inputs, last, start)
-        else:
-            encoded = encode(record.encoder_inputs, last) + encode(*first)
-        return list(map(self._measure, encoded))  # only now, so that both leave out the same
+            return 1.0, [alone(record.start_inputs, start)]
+        known = []
+        if blend is None:
+            sample, tried = (
+                self._dataset.train.sample(MOST_IMAGES),
+                [blended(start, last, x) for x in BLENDS],
+            )
+            features = dict(zip(BLENDS, self._encode(step, inputs, tried, sample), strict=True))
+            blend = choose_blend(features)
+            if np.array_equal(sample.images.ids, self._train.images.ids):
+                known = [[features[blend], features[0]]]
+        last = blended(start, last, blend)
+        if not record.backbone.frozen_blocks or record.start_inputs != inputs:
+            return blend, [alone(inputs, last), alone(record.start_inputs, start)]
+        rest = [self._encode(step, inputs, [last, start], x) for x in self._splits[len(known) :]]
+        return blend, list(zip(*known, *rest, strict=True))
 
     def _encode(
-        self, step: int, inputs: InputFormat, between: Callable[[], None], *variables: Variables
-    ) -> list[tuple[Features, ...]]:
-        """For each of the variables, the training images' features, and any test images'."""
+        self,
+        step: int,
+        inputs: InputFormat,
+        variables: list[Variables],
+        split: Split,
+        between_blocks: Callable[[], None] = lambda: None,
+    ) -> list[Features]:
+        """By each of the variables, which share their frozen blocks."""
         first, *beside = variables
         encode = Encoder(self._record.backbone, first, inputs, self._trainer.devices, beside)
-        splits = [encode(split.images, between) for split in self._splits]
-        for split in self._splits:
-            split.images.failed.update(ChainMap(*hosts.gather(split.images.failed)))
-        if not all(np.isfinite(features).all() for features in splits):
+        features = encode(split.images, between_blocks)
+        split.images.failed.update(ChainMap(*hosts.gather(split.images.failed)))
+        if not np.isfinite(features).all():
             raise Diverged(f"The features are not finite at step {step}.")
-        return list(zip(*(np.hsplit(x, len(variables)) for x in splits), strict=True))
+        return list(np.hsplit(features, len(variables)))
 
     def _measure(self, features: tuple[Features, ...], only_knn: bool = False) -> Measured:
         """Without labels, only the effective rank."""

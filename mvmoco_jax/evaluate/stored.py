@@ -9,6 +9,7 @@ from mvmoco_jax.errors import UserError
 from mvmoco_jax.interop.sources import starting_variables
 from mvmoco_jax.training.fit import Trained, frozen_weights
 from mvmoco_jax.training.pretrain import Pretrainer
+from mvmoco_jax.workdir.backbone import required_blend
 from mvmoco_jax.workdir.checkpoints import require_same_step, restore
 from mvmoco_jax.workdir.workdir import Workdir
 
@@ -26,6 +27,8 @@ class StoredRun:
         state, devices = stored or (self.trainer.initial(self.start)[0], 0)
         require_same_step(workdir, int(state.step))
         self.trained = Trained(state, frozen_weights(self.trainer, workdir, self.start), devices)
+        with hosts.shared_errors():
+            self.blend = required_blend(workdir, int(state.step))
 
 
 def own_dataset(workdir: Workdir) -> Dataset:

@@ -46,6 +46,8 @@ def verdict(results: Results) -> str:
         return "Without labels there are no scores. Judge by the nearest neighbours in the report."
     if not results["step"]:
         return "Nothing was trained: these are the scores of the starting weights."
+    if results.get("blend") == 0:
+        return "Neither better nor worse: the encoder is the model that the run started from."
     if "verdict" not in results:
         return "For a verdict, score the run again with mvmoco eval."
     start = "the starting weights" if results["pretrained"] else "the untrained network"
@@ -70,8 +72,14 @@ def summarise(results: Results) -> str:
         beside = "" if start is None else f"{start:>11.1f}{trained - start:>+8.1f}"
         lines.append(f"{name:<{width}}{trained:>9.1f}{beside}   {interval}".rstrip())
     if "protocol" not in results:
-        lines += [_circumstances(results), verdict(results)]
+        lines += [_circumstances(results), *_about_the_blend(results), verdict(results)]
     return "\n".join(lines)
+
+
+def _about_the_blend(results: Results) -> list[str]:
+    blend = results.get("blend", 1)
+    kept = f"The encoder keeps {blend:.0%} of what training changed. encoder.blend=1 keeps all."
+    return [kept] * (blend != 1)
 
 
 def _circumstances(results: Results) -> str:

@@ -13,7 +13,13 @@ from mvmoco_jax.interop.weights import Weights, to_tensors
 from mvmoco_jax.models.backbone import Backbone, Variables
 from mvmoco_jax.models.families import architecture_of, family_of, make_backbone
 from mvmoco_jax.models.family import Architecture
-from mvmoco_jax.workdir.backbone import Model, random_backbone, stored_backbone
+from mvmoco_jax.workdir.backbone import (
+    Model,
+    blended,
+    random_backbone,
+    required_blend,
+    stored_backbone,
+)
 from mvmoco_jax.workdir.storage import SCHEME
 from mvmoco_jax.workdir.workdir import START, Workdir
 
@@ -88,7 +94,10 @@ def run_model(workdir: Workdir, step: int | None = None) -> Model:
     """A run's encoder at a step. Step 0 is the model that it started from, at that model's size."""
     record = workdir.record()
     if not record.is_start(step):
-        return stored_backbone(workdir, step)
+        model = stored_backbone(workdir, step)
+        blend = required_blend(workdir, model.step)
+        start = None if blend == 1 else starting_variables(workdir)
+        return model._replace(variables=blended(start, model.variables, blend))
     variables = starting_variables(workdir) or random_backbone(record)
     return Model(record.backbone, variables, record.start_inputs, step=0)
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.build import build_method
@@ -35,6 +36,26 @@ def stored_backbone(workdir: Workdir, step: int | None = None) -> Model:
             )
         variables = {**variables, "params": frozen["backbone"] | variables["params"]}
     return Model(record.backbone, variables, record.encoder_inputs, step)
+
+
+def required_blend(workdir: Workdir, step: int) -> float:
+    if (blend := workdir.blend(step)) is None:
+        raise UserError(
+            f"{workdir} has trained, but has not chosen its encoder.blend yet. Wait for it, or "
+            f"finish it:\n{workdir.resume_command}"
+        )
+    return blend
+
+
+def blended(start: Variables | None, trained: Variables, blend: float) -> Variables:
+    """The weights that lie so far along the way from the start."""
+    if blend == 1 or start is None:
+        return trained
+
+    def between(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        return np.asarray(first + np.float32(blend) * (np.asarray(last) - first))
+
+    return {name: jax.tree.map(between, start[name], trained[name]) for name in start}
 
 
 def random_backbone(record: RunRecord) -> Variables:

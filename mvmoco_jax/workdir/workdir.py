@@ -10,6 +10,7 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from typing import Any
 
+from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import UserError, brief
 from mvmoco_jax.files import PathLike
@@ -19,7 +20,7 @@ from mvmoco_jax.workdir.storage import SCHEME, Bucket, Disk
 RECORD, METRICS, TENSORBOARD = "config.json", "metrics.jsonl", "tensorboard"
 CHECKPOINTS, DAMAGED, PROTOCOL_RUNS = "checkpoints", "damaged", "protocols"
 START, FROZEN, _SKIPPED = "start.safetensors", "frozen.safetensors", "skipped.json"
-TEACHER_KEYS = "teacher.safetensors"
+TEACHER_KEYS, _BLEND = "teacher.safetensors", "blend.json"
 # A run reads these back, so another program's would be taken for its own.
 _READ_BACK = (
     CHECKPOINTS,
@@ -29,6 +30,7 @@ _READ_BACK = (
     START,
     FROZEN,
     TEACHER_KEYS,
+    _BLEND,
     _SKIPPED,
     PROTOCOL_RUNS,
 )
@@ -143,6 +145,17 @@ class Workdir:
         """Writes `results.json` or, with tags, a file beside it that is named after them."""
         self._write_json(name := _results_name(*tags), results)
         return self / name
+
+    def blend(self, step: int) -> float | None:
+        """`encoder.blend` at this step. None if it is due to be chosen, and has not been yet."""
+        record = self.record()
+        if record.settings.encoder.blend != AUTO:
+            return float(record.settings.encoder.blend)
+        is_chosen = record.backbone.frozen_blocks and 0 < step == record.length.total_steps
+        return self._read_json(_BLEND).get("blend") if is_chosen else 1.0
+
+    def write_blend(self, blend: float) -> None:
+        self._write_json(_BLEND, {"blend": blend})
 
     def skipped(self) -> dict[str, str]:
         return self._read_json(_SKIPPED)
