@@ -11,6 +11,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -115,7 +116,8 @@ def measure(root: Path, encoder: str) -> str:
     share = Devices().split, range(BATCH)
     loader = StreamingLoader(images, BATCH, 0, cores, *share, views, range(STEPS + 1))
     loader.feed(0)
-    rate = BATCH * STEPS / seconds(lambda: [loader.feed(step + 1) for step in range(STEPS)])
+    with redirect_stdout(None):  # the loader would say that it is the limit
+        rate = BATCH * STEPS / seconds(lambda: [loader.feed(step + 1) for step in range(STEPS)])
     loader.close()
     peak = next(x for x in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in x)
     embed = [sys.executable, "-m", "mvmoco_jax", "embed", encoder, str(root), f"--out={root}.npz"]

@@ -14,7 +14,7 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.method.queue_size = config.method.momentum = "auto"
     if config.model.bn_groups > 1:
         config.model.bn_groups = "auto"
-    config.encoder.crop = config.eval.neighbours = "auto"
+    config.eval.neighbours = "auto"
     config.optimizer.warmup_epochs = 1.0
     if preset == "mvmoco":  # whose own values these are, unless there is a teacher
         config.method.targets = config.method.grid = config.method.subset = "auto"

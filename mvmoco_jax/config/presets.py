@@ -92,13 +92,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 def paper_fields(preset: str) -> dict[str, Any]:
     if preset not in PRESETS:
         raise UserError(f"Unknown preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
-    return {"preset": preset, **PRESETS[preset]}
+    return {"preset": preset, "encoder.crop": "centre", **PRESETS[preset]}
 
 
 def everyday_fields(preset: str) -> dict[str, Any]:
     if preset == DEFAULT_PRESET:
         return {}
     fields = paper_fields(preset) | {"method.momentum": _SGD["method.momentum"]}
+    del fields["encoder.crop"]
     for name in ("momentum_schedule", "queue_size", "temperature", "loss_scale"):
         fields.pop(f"method.{name}", None)
     if fields.get("model.predictor") != "":

@@ -161,7 +161,7 @@ class EncoderSettings:
         resumable=True,
     )
     crop: str = setting(
-        "centre",
+        AUTO,
         "a picture is cropped to its centre, or squeezed whole into the square",
         one_of(CROPS),
         auto=True,

@@ -16,7 +16,7 @@ ENDINGS = (
 )  # fmt: skip
 # These begin like images. Raw files would give their thumbnails, and drafts are not finished.
 _NEVER = (
-    ".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm", ".ovr", ".msk", ".part", ".crdownload",
+    ".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm", ".ovr", ".part", ".crdownload",
 )  # fmt: skip
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 

@@ -8,7 +8,7 @@ TESTS = (VALIDATION, TEST)  # the first that has labels is tested on
 
 _SPLITS = {
     TRAIN: r"train(ing|val)?",
-    VALIDATION: r"val(id(ation)?)?",
+    VALIDATION: r"e?val|valid(ation)?|dev",
     TEST: r"test(ing)?",
     EXTRA: r"unlabell?ed",
 }
@@ -28,7 +28,9 @@ def split_of(name: str) -> tuple[str, str] | None:
     """The split that a name speaks of, and what else it says: `cars_test` gives (TEST, "cars")."""
     kinds, rest = set(), []
     for word in words(_NNUNET.get(name, name)):
-        found = {k for k in _SPLITS if re.fullmatch(f"{_SPLITS[k]}(set|data|images?|imgs?)?", word)}
+        found = {
+            k for k in _SPLITS if re.fullmatch(f"({_SPLITS[k]})(set|data|images?|imgs?)?", word)
+        }
         kinds |= found
         rest += [word] * (not found and word not in _FILLERS)
     kinds = {TRAIN} if kinds == {TRAIN, VALIDATION} else kinds

@@ -58,22 +58,24 @@ def nearest_others(features: np.ndarray, count: int) -> np.ndarray:
 @partial(jax.jit, static_argnames="count")
 def _nearest(train: jax.Array, test: jax.Array, count: int) -> Any:
     """The cosine similarities and the rows of each test row's nearest, in order."""
-    train = normalise(train)
-
-    def search(row: jax.Array) -> Any:
-        return jax.lax.top_k(jnp.dot(train, row, precision="highest"), count)
-
+    search = partial(_search, normalise(train), count)
     return jax.lax.map(search, normalise(test), batch_size=_BLOCK)
+
+
+def _search(train: jax.Array, count: int, row: jax.Array) -> Any:
+    return jax.lax.top_k(jnp.dot(train, row, precision="highest"), count)
 
 
 @partial(jax.jit, static_argnames=("classes", "neighbours"))
 def _predict(
     train: jax.Array, labels: jax.Array, test: jax.Array, classes: int, neighbours: int
 ) -> jax.Array:
-    similarity, nearest = _nearest(train, test, neighbours)
+    train = normalise(train)
 
-    def vote(row: Any) -> jax.Array:
-        return jnp.zeros(classes).at[labels[row[1]]].add(jnp.exp(row[0] / TEMPERATURE)).argmax()
+    def vote(row: jax.Array) -> jax.Array:
+        similarity, nearest = _search(train, neighbours, row)
+        votes = jnp.zeros(classes).at[labels[nearest]].add(jnp.exp(similarity / TEMPERATURE))
+        return votes.argmax()
 
-    winners: jax.Array = jax.lax.map(vote, (similarity, nearest), batch_size=_BLOCK)
+    winners: jax.Array = jax.lax.map(vote, normalise(test), batch_size=_BLOCK)
     return winners

@@ -107,12 +107,10 @@ class Evaluator:
 
         if not step:
             return 1.0, [alone(record.start_inputs, start)]
-        known = []
+        known = []  # the training split's, if choosing has encoded just those images
         if blend is None:
-            sample, tried = (
-                self._dataset.train.sample(MOST_IMAGES),
-                [blended(start, last, x) for x in BLENDS],
-            )
+            sample = self._dataset.train.sample(MOST_IMAGES)
+            tried = [blended(start, last, each) for each in BLENDS]
             features = dict(zip(BLENDS, self._encode(step, inputs, tried, sample), strict=True))
             blend = choose_blend(features)
             if np.array_equal(sample.images.ids, self._train.images.ids):

@@ -13,6 +13,8 @@ from PIL import Image
 
 from mvmoco_jax import UserError
 from mvmoco_jax.cache import cache_folder
+from mvmoco_jax.data.dataset import ReadOptions
+from mvmoco_jax.data.sources import every_image
 from mvmoco_jax.data.sources.containers import parquet
 from tests.support import write_pictures
 from tests.support.files import classes, load, names
@@ -100,6 +102,16 @@ def test_parquet_beyond_the_memory_bound_gives_the_same(folder, tmp_path, monkey
     shutil.rmtree(cache_folder())
     assert contents(dataset) == expected
     assert names(dataset.test)[-1] == "test/11"
+
+
+def test_a_split_of_another_name_keeps_it_and_does_not_train(folder, tmp_path):
+    (out := tmp_path / "hub").mkdir()
+    shutil.copy(
+        hub(folder, out) / "data/test-00000-of-00002.parquet", out / "data/hard-0-of-1.parquet"
+    )
+    assert len(load(out).train.images) == 12
+    (images,) = every_image(str(out), "", ReadOptions(), np.asarray)
+    assert {images.name(i).partition("/")[0] for i in images.ids} == {"train", "test", "hard"}
 
 
 def test_a_parquet_files_columns_can_be_named(folder, tmp_path):

@@ -96,6 +96,8 @@ def test_classes_are_the_deepest_folders_that_the_splits_share(tmp_path):
         ("train/{}.png", "train_masks/{}_mask.png"),
         ("{}/images/a.png", "{}/masks/b.png"),
         ("frames/{}.png", "ground_truth/{}.png"),
+        ("images/{}_eye.png", "1st_manual/{}_drawn.png"),
+        ("images/{}.png", "annotations/trimaps/{}.png"),
         ("imgs/{}.png", "depth/{}.png"),
         ("case ({}).png", "case ({})_mask_1.png"),
         ("{}_sat.png", "{}_mask.png"),

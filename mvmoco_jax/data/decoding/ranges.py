@@ -81,7 +81,7 @@ def _extents(values: np.ndarray, is_colour: bool) -> list[ValueRange]:
     extents = [_extent(values[..., band]) for band in range(values.shape[-1])]
     lows, highs = zip(*extents, strict=True)
     # Programs tag any three bands as colours, but those of a photo are of one magnitude.
-    if is_colour and 16 * min(map(abs, highs)) >= max(map(abs, highs)):
+    if is_colour and 8 * min(map(abs, highs)) >= max(map(abs, highs)):
         return [(min(lows), max(highs))]
     return extents
 

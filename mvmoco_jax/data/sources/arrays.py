@@ -100,7 +100,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         with content:
             return {name.lower(): content[name] for name in content}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        is_sound = "Python objects" in str(error) or "Object arrays" in str(error)
+        is_sound = "Python objects" in str(error) or "pickle" in str(error)
         cause = (
             "holds Python objects, which are not read" if is_sound else "is cut short or damaged"
         )

@@ -68,6 +68,7 @@ _FILES = {
     for name in (file, file.removesuffix(".bin"))
 }
 _PACKED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_FIRST_MEMBERS = 20  # an archive of CIFAR has one of its files among them
 
 
 def is_cifar_file(name: str) -> bool:
@@ -131,7 +132,7 @@ def load_cifar(source: Path) -> Dataset:
 
 def _holds_cifar(path: Path) -> bool:
     with suppress(OSError, EOFError, tarfile.TarError, zlib.error), tarfile.open(path) as archive:
-        first = (member for member in islice(archive, 20) if member.isfile())
+        first = (member for member in islice(archive, _FIRST_MEMBERS) if member.isfile())
         return any(PurePosixPath(member.name).name in _FILES for member in first)
     return False
 
@@ -149,7 +150,9 @@ def _read_archive(path: Path) -> dict[str, bytes]:
     contents = {}
     try:
         with tarfile.open(path) as archive:
-            for member in archive:
+            for number, member in enumerate(archive):
+                if number >= _FIRST_MEMBERS and not contents:
+                    return {}
                 name = PurePosixPath(member.name).name
                 if name in _FILES and member.isfile() and (file := archive.extractfile(member)):
                     contents[name] = file.read()

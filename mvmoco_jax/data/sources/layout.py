@@ -90,8 +90,8 @@ def _split_folders(siblings: set[str], demand_train: bool) -> dict[str, tuple[st
         return {}
     if (EXTRA, "") in plain.values():
         return plain
-    # `valid` may stand against `invalid`.
-    return {n: s for n, s in plain.items() if s[0] != TRAIN and n.lower() != "valid"}
+    # `valid` may stand against `invalid`, and Dev is a name.
+    return {n: s for n, s in plain.items() if s[0] != TRAIN and n.lower() not in ("valid", "dev")}
 
 
 def _has_both(folders: Mapping[str, tuple[str, str]]) -> bool:

@@ -28,6 +28,7 @@ def find_masks(places: Sequence[str], peek: Peek) -> set[int]:
     for index, place in enumerate(places):
         folders[place.rpartition("/")[0]].append(index)
     found, suspects = _by_folder(places, folders)
+    found.update(i for i, place in enumerate(places) if place.endswith(".msk"))  # GDAL's
     by_name = [i for i in range(len(places)) if _IN_A_NAME.search(_stem(places[i]))]
     by_name = [i for i in by_name if i not in found]
     if by_name and _have_originals(places, by_name):
@@ -45,7 +46,7 @@ def find_masks(places: Sequence[str], peek: Peek) -> set[int]:
 def _by_folder(
     places: Sequence[str], folders: dict[str, list[int]]
 ) -> tuple[set[int], list[list[int]]]:
-    """Those beside a folder of images, and groups that only have the name of masks."""
+    """Those beside a folder of images, and groups that their pixels must decide."""
     pictures: dict[str, set[str]] = defaultdict(set)  # the stems in each parent's `images`
     for folder, members in folders.items():
         for parent, name in _steps(folder):
@@ -53,19 +54,23 @@ def _by_folder(
                 pictures[parent].update(_stem(places[i]) for i in members)
     found, suspects = set[int](), defaultdict[str, list[int]](list)
     for folder, members in folders.items():
+        suspected_as = ""
         for parent, name in reversed(_steps(folder)):
-            is_named = bool(_WORDS & set(words(name)))
             if only_says_images(name):
                 break
-            if parent in pictures and (is_named or not split_of(name)):
-                paired = sum(_stem(places[i]) in pictures[parent] for i in members)
-                if is_named or paired >= 0.9 * len(members):
-                    found.update(members)
-                    break
-            if is_named:
-                suspects[name] += members
+            is_named = bool(_WORDS & set(words(name)))
+            is_beside = parent in pictures and (is_named or not split_of(name))
+            if is_beside and (is_named or _pair_up(members, places, pictures[parent])):
+                found.update(members)
                 break
+            suspected_as = suspected_as or name * (is_named or is_beside)
+        if suspected_as and members[0] not in found:
+            suspects[suspected_as] += members
     return found, list(suspects.values())
+
+
+def _pair_up(members: list[int], places: Sequence[str], stems: set[str]) -> bool:
+    return sum(_stem(places[i]) in stems for i in members) >= 0.9 * len(members)
 
 
 def _steps(folder: str) -> list[tuple[str, str]]:

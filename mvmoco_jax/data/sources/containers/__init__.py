@@ -15,6 +15,7 @@ from mvmoco_jax.terminal import progress
 __all__ = ["Container", "kind_of", "open_containers"]
 
 _CLASS_ARCHIVE = re.compile(r"\D+|n\d{8}")  # any other tar is a shard; the second is ImageNet's
+_HUB_NAME = re.compile(r"(\w+)-\d+-of-\d+")  # begins with its split's
 
 
 def kind_of(name: str) -> str:
@@ -49,8 +50,9 @@ def open_containers(
 
 def _placed(container: Container, name: PurePosixPath, alone: bool) -> Container:
     if container.are_rows:
+        own = _HUB_NAME.match(name.name)
         said = (word for part in reversed(name.parts) for word in words(part))
-        return container._replace(split=next(filter(split_of, said), ""))
+        return container._replace(split=next(filter(split_of, said), own[1] if own else ""))
     if name.suffix.lower() == ".tar" and not _CLASS_ARCHIVE.fullmatch(name.stem):
         return container._replace(folder=f"{split}/" if (split := split_in(str(name))) else "")
     # Most archives hold a folder of their own name already.
