@@ -8,6 +8,7 @@ from mvmoco_jax.data.decoding.bands import Unreadable
 
 MAX_PIXELS, MAX_BYTES = 120_000_000, 2 * 2**30
 TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS:,} pixels"
+_UNCOUNTED = 2048
 
 Reserve = Callable[[int], None]  # waits until so many more bytes may be used
 
@@ -25,6 +26,8 @@ class Budget:
         own, claims = object(), self._claims
 
         def reserve(size: int) -> None:
+            if size < self._most // _UNCOUNTED:  # for small images, the lock costs too much time
+                return
             with self._changed:
                 claims.setdefault(own, 0)
                 self._changed.wait_for(
@@ -35,9 +38,10 @@ class Budget:
         try:
             yield reserve
         finally:
-            with self._changed:
-                claims.pop(own, None)
-                self._changed.notify_all()
+            if own in claims:
+                with self._changed:
+                    del claims[own]
+                    self._changed.notify_all()
 
 
 DECODING = Budget(MAX_BYTES)

@@ -94,8 +94,9 @@ def _extent(values: np.ndarray) -> ValueRange:
     last = np.sum(~np.isnan(rows), axis=1) - 1
     places = np.round(last[:, None] * [_TAIL, 10 * _TAIL, 1 - 10 * _TAIL, 1 - _TAIL]).astype(int)
     ends = np.take_along_axis(rows, places, axis=1)[last >= 0].astype(np.float64)
-    low, high = -_highest(-ends[:, ::-1]), _highest(ends)
-    return (low, high) if low < high else (float(ends.min()), float(ends.max()))
+    if len(ends) > 1 and (low := -_highest(-ends[:, ::-1])) < (high := _highest(ends)):
+        return low, high
+    return (float(ends.min()), float(ends.max()))
 
 
 def _without_fill_values(levels: np.ndarray) -> ValueRange:
