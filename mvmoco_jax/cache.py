@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pooch
 
-from mvmoco_jax.files import atomic_write
+from mvmoco_jax.files import write_atomically
 
 ELSEWHERE = "Set XDG_CACHE_HOME to a folder that you can write."
 
@@ -27,8 +27,7 @@ def private_folder(name: str | Path) -> Path:
 
 
 def store(name: Path, content: bytes) -> None:
-    with atomic_write(private_folder(name.parent) / name.name) as draft:
-        draft.write_bytes(content)
+    write_atomically(private_folder(name.parent) / name.name, content)
 
 
 def prune(folder: Path, most_bytes: int, keep: str = "") -> None:

@@ -24,6 +24,11 @@ def atomic_write(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_write(path) as draft:
+        draft.write_bytes(content)
+
+
 @contextmanager
 def plain_path(path: Path) -> Iterator[Path]:
     """The same place, through a link unless its path has only the simplest characters.

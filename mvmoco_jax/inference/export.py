@@ -1,7 +1,7 @@
 """`mvmoco export`: an encoder, as a file or a folder for another tool."""
 
 from mvmoco_jax.errors import UserError
-from mvmoco_jax.files import PathLike, atomic_write
+from mvmoco_jax.files import PathLike, write_atomically
 from mvmoco_jax.inference.opening import open_encoder
 from mvmoco_jax.inference.outputs import output_folder, output_path
 from mvmoco_jax.interop.formats import FOLDER_FORMATS, FORMATS
@@ -25,8 +25,7 @@ def export(
     if isinstance(content, dict):
         path.mkdir(exist_ok=True)
     for file, data in content.items() if isinstance(content, dict) else [("", content)]:
-        with atomic_write(path / file) as draft:
-            draft.write_bytes(data)
+        write_atomically(path / file, data)
     if caution:
         say(caution, error=True)
     return "\n".join(lines)

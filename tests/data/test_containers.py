@@ -98,7 +98,7 @@ def test_parquet_beyond_the_memory_bound_gives_the_same(folder, tmp_path, monkey
     (tmp_path / "hub").mkdir()
     dataset, expected = load(hub(folder, tmp_path / "hub")), contents(load(folder))
     assert contents(dataset) == expected
-    assert len(list(cache_folder().rglob("*.raw"))) == 24
+    assert len(list(cache_folder().rglob("*.file"))) == 24
     shutil.rmtree(cache_folder())
     assert contents(dataset) == expected
     assert names(dataset.test)[-1] == "test/11"

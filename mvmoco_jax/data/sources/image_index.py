@@ -20,6 +20,7 @@ from mvmoco_jax.data.decoding import (
     Decoded,
     Reading,
     Unreadable,
+    decode,
     decode_jpeg,
     ranges,
     to_pixels,
@@ -27,6 +28,7 @@ from mvmoco_jax.data.decoding import (
 from mvmoco_jax.data.pixels import Pixels, Resizable, resize, shape_of
 from mvmoco_jax.data.sources.files import Files
 from mvmoco_jax.data.threads import in_threads
+from mvmoco_jax.files import write_atomically
 from mvmoco_jax.terminal import say, tracked
 
 MAX_OTHER_BYTES = 10 * 10**9  # of the sets' copies that stay beside those in use
@@ -114,7 +116,7 @@ class ImageIndex:
             pixels = to_pixels(image, self.reading)
             if copy is None:
                 return np.asarray(pixels)
-            return self._from_copy(self._make_copy(pixels, copy, info), copy, info)
+            return self._from_copy(self._make_copy(content, pixels, copy, info), copy, info)
 
     def _sample(self, index: int) -> ranges.Sample:
         with self._files.decoded(self._used[index], self.reading) as (_, image):
@@ -160,7 +162,7 @@ class ImageIndex:
                 info = self._describe(stamp, content, image)
                 is_final = not (info.values or self.reading.bands)
                 if self._writable and is_final and (copy := self._copy(info)):
-                    self._make_copy(to_pixels(image, Reading()), copy, info)
+                    self._make_copy(content, to_pixels(image, Reading()), copy, info)
                 return info
         except Unreadable as error:
             return ImageInfo(stamp, problem=str(error))
@@ -188,19 +190,19 @@ class ImageIndex:
         # JPEG would mix the bands of anything but a picture.
         is_picture = is_ordinary or (info.bands, self.reading.channels) == (1, 3)
         ending = "jpg" if info.shrunk and is_picture else "raw"
+        ending = ending if info.shrunk or info.values else "file"  # as its container has it
         name = f"{info.digest}{'' if is_ordinary else self._variant}.{ending}"
         return self._entry / info.digest[:2] / name
 
-    def _make_copy(self, image: Resizable, copy: Path, info: ImageInfo) -> bytes:
+    def _make_copy(self, content: bytes, image: Resizable, copy: Path, info: ImageInfo) -> bytes:
         shape = info.height, info.width
-        small = (
-            resize(image, shape, "bicubic", reducing_gap=3) if info.shrunk else np.asarray(image)
-        )
-        content = small.tobytes()
-        if copy.suffix == ".jpg":
-            kind = "JPEG" if max(shape) < 65_500 else "PNG"  # JPEG holds no longer side
-            file = io.BytesIO()
-            Image.fromarray(small).save(file, kind, quality=95, subsampling=0, compress_level=1)
+        image = resize(image, shape, "bicubic", reducing_gap=3) if info.shrunk else image
+        if copy.suffix == ".raw":
+            content = image.tobytes()
+        elif copy.suffix == ".jpg":
+            kind, file = "JPEG" if max(shape) < 65_500 else "PNG", io.BytesIO()  # JPEG's limit
+            picture = Image.fromarray(np.asarray(image))
+            picture.save(file, kind, quality=95, subsampling=0, compress_level=1)
             content = file.getvalue()
         self._store(copy, content)
         return content
@@ -208,11 +210,15 @@ class ImageIndex:
     def _from_copy(self, content: bytes, copy: Path, info: ImageInfo) -> Pixels:
         if copy.suffix == ".jpg":
             return decode_jpeg(content)
+        if copy.suffix == ".file":
+            return np.asarray(to_pixels(decode(content, self.reading), self.reading))
         shape = info.height, info.width, self.reading.channels
         return np.frombuffer(content, np.uint8).reshape(shape)
 
     def _store(self, name: Path, content: bytes) -> None:
         try:
+            with suppress(FileNotFoundError):  # a first try saves making its folders each time
+                return write_atomically(self._cache / name, content)
             cache.store(name, content)
         except OSError as error:
             first, self._writable = self._writable, False
