@@ -39,21 +39,22 @@ def trainer_for(settings: Settings, devices: Devices, images: int) -> Pretrainer
 
 def arguments(trainer: Pretrainer, images: int, replicated: Any, split: Any) -> tuple[Any, ...]:
     """The shapes of what the step takes."""
-    settings, like = trainer.settings, jax.ShapeDtypeStruct
+    settings = trainer.settings
+    like: Any = jax.ShapeDtypeStruct
     (state, frozen), batch, side = trainer.abstract(), settings.batch_size, trainer.inputs.size
     if settings.method.teacher:
         frozen = {**frozen, TEACHER: like((images, settings.method.teacher_features), np.float16)}
     batches = like((images // batch, batch), np.int32)
     feed: Feed = Epoch(
         like((images, side, side, 3), np.uint8), like((images, 2), np.int32), batches
-    )  # type: ignore[arg-type]
+    )
     if kept := settings.data.kept_views:
         backbone = trainer.method.network.backbone.clone(takes_activations=False)
         view = jax.eval_shape(
             lambda v: backbone.apply(v, backbone.example(3), method=Backbone.activations),
             backbone.abstract_variables(3),
         )
-        feed = KeptViews(like((images, kept, *view.shape[1:]), np.uint16), batches)  # type: ignore[arg-type]
+        feed = KeptViews(like((images, kept, *view.shape[1:]), np.uint16), batches)
     state, frozen, feed, key, count = jax.tree.map(
         lambda leaf: like(leaf.shape, leaf.dtype, sharding=replicated),
         (state, frozen, feed, jax.random.key(0), np.int32(1)),

@@ -10,4 +10,6 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.method.teacher = "facebook/dinov2-small"
     config.model.backbone = "resnet10"
     config.model.width = 32
+    if preset == "mvmoco":
+        config.method.targets = 0
     return config

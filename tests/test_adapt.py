@@ -166,9 +166,9 @@ def test_sharing_the_frozen_blocks_changes_no_step(fields, tmp_path, family):
     ]
     crops = np.random.default_rng(0).integers(0, 256, (2, 16, 1, 12, 12, 3), np.uint8)
     first, second = (
-        jax.jit(partial(train_step, method, trainer.views, trainer.inputs, lambda x: x))(
-            state, frozen, Crops(list(crops), np.arange(16)), jax.random.key(0)
-        )
+        jax.jit(
+            partial(train_step, method, trainer.views, trainer.inputs, lambda x, whole=False: x)
+        )(state, frozen, Crops(list(crops), np.arange(16)), jax.random.key(0))
         for method in (shared, replace(shared, network=whole, targets=tuple(targets)))
     )
     chex.assert_trees_all_close(first, second, rtol=1e-4, atol=1e-6)
@@ -179,7 +179,7 @@ def test_kept_views_are_the_frozen_blocks_output_for_their_own_image(fields):
     # Any crop of a flat image is the image.
     flat = np.tile(np.arange(0, 250, 5, np.uint8).reshape(-1, 1, 1, 1), (1, 12, 12, 3))
     feed = trainer.loader(Images.of(flat, ""), state.backbone(frozen), range(1)).feed(0)
-    ids, views = feed.draw(0, jax.random.key(0), 2, lambda x: x)
+    ids, views = feed.draw(0, jax.random.key(0), 2, lambda x, whole=False: x)
     expected = trainer.method.network.backbone.apply(
         state.backbone(frozen), (flat[ids] / 255 - 0.5) / 0.25, method=Backbone.activations
     )
@@ -189,7 +189,9 @@ def test_kept_views_are_the_frozen_blocks_output_for_their_own_image(fields):
 
 def test_a_step_takes_different_kept_views_and_in_time_all():
     numbers = KeptViews.pack(np.tile(np.arange(4, dtype="f4"), (200, 1)))
-    _, views = KeptViews(numbers, np.arange(200)[None]).draw(0, jax.random.key(0), 2, lambda x: x)
+    _, views = KeptViews(numbers, np.arange(200)[None]).draw(
+        0, jax.random.key(0), 2, lambda x, whole=False: x
+    )
     pairs = {*zip(*np.float32(views), strict=True)}
     assert pairs == {(a, b) for a in range(4) for b in range(4) if a != b}
 

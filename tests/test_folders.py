@@ -21,7 +21,8 @@ def test_the_run_says_what_it_chose_and_what_it_skipped(streamed):
     for fact in (
         "(36 images)",
         "model.stem=cifar",
-        "method.momentum=0.8, optimizer.name=muon",
+        "method.momentum=0.8",
+        "optimizer.name=muon",
         "2 classes; 4 images",
     ):
         assert fact in output

@@ -68,7 +68,8 @@ class Evaluator:
         (state, frozen, devices), record = trained, self._record
         blend, encoded = self._encode_both(trained, start, blend)
         # Only now, so that both leave out the same lost files.
-        after, before = map(self._measure, encoded) if state.step else 2 * [self._measure(*encoded)]
+        measured = list(map(self._measure, encoded))
+        after, before = measured[0], measured[-1]
         spread = output_spread(self._trainer, state.variables(frozen), self._train)
         step, unscored = int(state.step), dict.fromkeys(_LABELLED)
         intervals = {

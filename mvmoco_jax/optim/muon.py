@@ -35,7 +35,7 @@ def orthogonalise_together(kernels: Any) -> Any:
             stack = _newton_schulz(jnp.stack(padded))
         for (i, matrix), done in zip(group.items(), stack, strict=True):
             leaves[i] = _shaped_like(leaves[i], done[:, : matrix.shape[1]].astype(jnp.float32))
-    return tree.unflatten(leaves)
+    return jax.tree.unflatten(tree, leaves)
 
 
 def _wide(kernel: jax.Array) -> jax.Array:
@@ -47,10 +47,16 @@ def _wide(kernel: jax.Array) -> jax.Array:
 
 
 def _newton_schulz(x: jax.Array) -> jax.Array:
+    """Products take the type of `x`. Sums stay float32, or the coefficients would be rounded."""
+
+    def times(first: jax.Array, second: jax.Array) -> jax.Array:
+        operands = first.astype(x.dtype), second.astype(x.dtype)
+        return jnp.matmul(*operands, preferred_element_type=jnp.float32)
+
     a, b, c = _POLYNOMIAL
     for _ in range(_ROUNDS):
-        gram = x @ x.mT
-        x = a * x + (b * gram + c * gram @ gram) @ x
+        gram = times(x, x.mT)
+        x = (a * x.astype(jnp.float32) + times(b * gram + times(c * gram, gram), x)).astype(x.dtype)
     return x
 
 

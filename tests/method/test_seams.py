@@ -12,6 +12,7 @@ from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.build import build_views
 from mvmoco_jax.data.dataset import Images, from_arrays
 from mvmoco_jax.data.loaders.streaming import crop_view
+from mvmoco_jax.data.statistics import mean_and_deviation
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.inference.encoder import Encoder
 from mvmoco_jax.method.method import Target
@@ -92,7 +93,7 @@ def test_a_wrong_shape_is_stopped_at_the_seam(method):
 def test_five_channels_are_measured_cropped_trained_on_and_encoded(tmp_path):
     pixels = (np.random.default_rng(0).random((32, 12, 12, 5)) * 50 * np.arange(1, 6)).astype("u1")
     labels = np.arange(32, dtype=np.int32) % 2
-    mean, std = from_arrays("bands", 2, pixels, labels, pixels, labels).statistics()
+    mean, std = mean_and_deviation(from_arrays("bands", 2, pixels, labels, pixels, labels))
     np.testing.assert_allclose(mean, pixels.mean(axis=(0, 1, 2)) / 255)
     np.testing.assert_allclose(std, pixels.std(axis=(0, 1, 2)) / 255)
 

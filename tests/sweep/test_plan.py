@@ -10,6 +10,7 @@ from mvmoco_jax.config.fields import check_limits, to_config, training_differenc
 from mvmoco_jax.config.files import SHIPPED
 from mvmoco_jax.config.validation import validate
 from mvmoco_jax.sweep.plan import Sweep, load_sweep
+from tests.support import resolved
 
 CELLS = {
     "presets": 9,
@@ -48,7 +49,8 @@ def test_another_config_keeps_the_method_and_takes_the_quick_protocol():
     )
     assert (config.model.width, config.data.name, config.epochs) == (16, "cifar100", 2)
     assert (sweep.protocol, sweep.seeds) == ("quick", 5)
-    assert load_sweep("targets").on("small:mvmoco").cells({})[0].fields["method.grid"] == 2
+    fields = load_sweep("targets").on("small:mvmoco").cells({})[0].fields
+    assert resolved("small", fields).method.grid == 2
 
 
 def test_a_value_may_follow_the_config():

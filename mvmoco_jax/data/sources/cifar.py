@@ -147,7 +147,7 @@ def _read_folder(folder: Path) -> dict[str, bytes]:
 
 def _read_archive(path: Path) -> dict[str, bytes]:
     """Reads into memory, so that nothing is unpacked beside the user's files."""
-    contents = {}
+    contents: dict[str, bytes] = {}
     try:
         with tarfile.open(path) as archive:
             for number, member in enumerate(archive):
