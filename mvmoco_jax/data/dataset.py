@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -41,6 +41,7 @@ class Images:
     array: Pixels | None = None  # all of them, where they are in memory already
     digests: NDArray[np.int64] | None = None  # the same for copies of one image
     failed: dict[str, str] = field(default_factory=dict)  # names and causes, as they are met
+    is_portable: bool = False  # it can be pickled for another process, without its pixels
 
     @classmethod
     def of(cls, array: Pixels, name: str) -> Self:
@@ -72,9 +73,8 @@ class Images:
         return int(self[0].shape[-1])
 
     def take(self, chosen: Any) -> Self:
-        parts = (self.ids, self.sizes, self.array, self.digests)
-        taken: Any = (None if part is None else part[chosen] for part in parts)
-        return type(self)(self.read, self.name, *taken, failed=self.failed)  # type: ignore[misc]
+        parts = {name: getattr(self, name) for name in ("ids", "sizes", "array", "digests")}
+        return replace(self, **{name: x[chosen] for name, x in parts.items() if x is not None})
 
     def still_readable(self) -> NDArray[np.bool_]:
         """False for each image that a neighbour has stood in for."""

@@ -2,9 +2,11 @@
 
 import io
 import json
+import pickle
 import shutil
 import tarfile
 
+import cloudpickle
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -89,6 +91,7 @@ def test_a_container_gives_what_its_folder_does(folder, tmp_path_factory, pack, 
         dataset = load(path, stored_size=size)
         assert (contents(dataset), dataset.skipped) == (contents(expected), {})
         assert dataset.fingerprint == expected.fingerprint
+    assert contents(pickle.loads(cloudpickle.dumps(dataset))) == contents(expected)  # for workers
 
 
 def test_parquet_beyond_the_memory_bound_gives_the_same(folder, tmp_path, monkeypatch):

@@ -2,9 +2,11 @@
 
 import json
 import os
+import pickle
 import resource
 import shutil
 
+import cloudpickle
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -57,6 +59,8 @@ def test_pixels_and_labels_are_those_that_went_in(prepared):
             [ours.images[i] for i in range(100)], theirs.images.array[:100]
         )
         np.testing.assert_array_equal(ours.labels, theirs.labels[:100])
+    in_a_worker = pickle.loads(cloudpickle.dumps(dataset.train.images))
+    np.testing.assert_array_equal(in_a_worker[7], DIGITS.train.images[7])
 
 
 def test_splits_can_be_chosen(prepared, monkeypatch):

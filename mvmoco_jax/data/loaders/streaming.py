@@ -1,6 +1,9 @@
 """A training set that streams through Grain: the host decodes and crops, the device colours."""
 
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from time import perf_counter
 
 import jax
@@ -10,11 +13,13 @@ from jax.sharding import Sharding
 from mvmoco_jax.augment.geometry import TRIES, box_from
 from mvmoco_jax.augment.recipes import View
 from mvmoco_jax.data.dataset import Images
+from mvmoco_jax.data.loaders.workers import process_count, read_ahead
 from mvmoco_jax.data.pixels import Pixels, resize
 from mvmoco_jax.method.feeds import Crops
 from mvmoco_jax.terminal import say
 
 _STEPS_TO_JUDGE, _TOO_MUCH_WAITING = 20, 0.25
+_PART = 8  # rows of a batch that a worker reads in one go
 
 
 def crop_view(image: Pixels, view: View, random: np.random.Generator) -> Pixels:
@@ -52,28 +57,46 @@ class StreamingLoader:
 
         count = len(images)
         order = grain.MapDataset.range(count).shuffle(seed).repeat()  # a new order each epoch
-        per_epoch, share = count - count % batch_size, len(own_rows)
+        per_epoch = count - count % batch_size
+        parts = [own_rows[start : start + _PART] for start in range(0, len(own_rows), _PART)]
 
-        def example(number: int) -> Crops:
-            position = number // share * batch_size + own_rows[number % share]
+        def example(position: int) -> Crops:
             epoch, place = divmod(position, per_epoch)
             index, random = order[epoch * count + place], np.random.default_rng([seed, position])
             image = images[index]
             return Crops([crop_view(image, view, random) for view in views], np.int32(index))
 
-        numbers = grain.MapDataset.range(steps.start * share, steps.stop * share)
-        threads = grain.ReadOptions(workers, prefetch_buffer_size=share)
-        batches = numbers.map(example).to_iter_dataset(threads).batch(share)
-        ahead = grain.experimental.ThreadPrefetchIterDataset(batches, prefetch_buffer_size=2)
-        self._batches = iter(ahead)
+        def read(number: int) -> tuple[Crops, dict[str, str]]:
+            step, part = divmod(number, len(parts))
+            examples = (example(step * batch_size + row) for row in parts[part])
+            # Another process has its own copy of what has failed.
+            return jax.tree.map(lambda *rows: np.stack(rows), *examples), dict(images.failed)
+
+        pixels = _PART * sum(view.number * math.prod(view.shape) for view in views)
+        processes = process_count(workers, pixels * images.channels) if images.is_portable else 0
+        numbers = range(steps.start * len(parts), steps.stop * len(parts))
+        self._parts = read_ahead(read, numbers, workers, processes)
+
+        def next_batch() -> Crops:
+            crops, failures = zip(*islice(self._parts, len(parts)), strict=True)
+            for failed in failures:
+                images.failed.update(failed)
+            batch: Crops = jax.tree.map(lambda *rows: np.concatenate(rows), *crops)
+            return batch
+
+        self._background = ThreadPoolExecutor(1)
+        self._batches = (self._background.submit(next_batch) for _ in steps)
+        self._next = next(self._batches, None)
         self._split, self._workers, self._step = split, workers, steps.start - 1
         self._waits: list[tuple[float, float]] | None = []  # when each began, and its length
 
     def feed(self, step: int) -> Crops:
         """The batch for a state with `step` updates behind it. Steps must come in order."""
         if step != self._step:
+            assert self._next
             began = perf_counter()
-            self._step, self._batch = step, next(self._batches)
+            self._step, self._batch = step, self._next.result()
+            self._next = next(self._batches, None)
             self._note_wait(began)
         batch: Crops = jax.make_array_from_process_local_data(self._split, self._batch)
         return batch
@@ -82,7 +105,8 @@ class StreamingLoader:
         return 1
 
     def close(self) -> None:
-        self._batches.close()
+        self._background.shutdown()
+        self._parts.close()
 
     def _note_wait(self, began: float) -> None:
         if self._waits is None:

@@ -42,7 +42,9 @@ def load_pictures(path: Path, options: ReadOptions) -> Dataset:
     infos = [index.infos[i] for i in ids]
     sizes = np.array([(info.height, info.width) for info in infos], np.int32)
     copies = None if options.format1 else np.array([info.likeness for info in infos])
-    images = Images(index.read, lambda i: files.names[used[i]], ids, sizes, digests=copies)
+    images = Images(
+        index.read, lambda i: files.names[used[i]], ids, sizes, digests=copies, is_portable=True
+    )
     classes, labels = from_names([names[i] for i in ids])
     both = Split(images, labels if classes else None)
     test = both.take(ids >= trained) if ids[-1] >= trained else None

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -91,8 +91,10 @@ class _Records:
             ) from error
         self._starts = [0, *accumulate(shard.take for shard in self._shards)]
         self._decoders = {self.image: tfds.decode.SkipDecoding()}
-        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._open = lru_cache(files // 4 if files > 0 else None)(self._reader)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process opens the shards for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_open"}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -110,7 +112,13 @@ class _Records:
             lambda i: f"{self.title}/{i}",
             ids,
             sizes,
+            is_portable=True,
         )
+
+    @cached_property
+    def _open(self) -> Any:
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return lru_cache(files // 4 if files > 0 else None)(self._reader)
 
     def _reader(self, shard: int) -> Any:
         from array_record.python.array_record_module import ArrayRecordReader

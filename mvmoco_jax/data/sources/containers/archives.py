@@ -7,7 +7,7 @@ import tarfile
 import threading
 import zipfile
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,22 +30,22 @@ def open_zip(path: Path) -> Container:
     members = sorted(filter(_is_image, entries), key=composed)
     if any(entries[member].flag_bits & _ENCRYPTED for member in members):
         raise UserError(f"{path} is encrypted, and so is not read. Unpack it.")
+    return Container(members, partial(_read_zip, identity, [entries[name] for name in members]))
 
-    def read(index: int, reserve: Reserve) -> bytes:
-        entry = entries[members[index]]
-        reserve_file(entry.file_size, reserve)
-        try:
-            with _OPENING:
-                file = _zip_file(*identity).open(entry)
-        except NotImplementedError:
-            raise Unreadable("it is packed by a method that is not read; unpack it") from None
-        try:
-            return file.read(entry.file_size)
-        finally:
-            with _OPENING:
-                file.close()
 
-    return Container(members, read)
+def _read_zip(identity: Any, entries: list[zipfile.ZipInfo], index: int, reserve: Reserve) -> bytes:
+    entry = entries[index]
+    reserve_file(entry.file_size, reserve)
+    try:
+        with _OPENING:
+            file = _zip_file(*identity).open(entry)
+    except NotImplementedError:
+        raise Unreadable("it is packed by a method that is not read; unpack it") from None
+    try:
+        return file.read(entry.file_size)
+    finally:
+        with _OPENING:
+            file.close()
 
 
 def open_tar(path: Path) -> Container:

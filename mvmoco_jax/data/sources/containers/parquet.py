@@ -32,6 +32,10 @@ class ParquetReader:
         self._blocks: Iterator[Any] = iter(())
         self.without_images = ""  # says so of a file, if there is one
 
+    def __reduce__(self) -> Any:
+        """In another process, it starts with nothing kept."""
+        return ParquetReader, (self._options,)
+
     @property
     def is_slow(self) -> bool:
         return self._bytes > MAX_KEPT_BYTES
