@@ -14,6 +14,7 @@ def get_config(preset: str = "mvmoco") -> ConfigDict:
     config.method.queue_size = 65536
     if config.model.bn_groups > 1:
         config.model.bn_groups = 16
+        config.method.shuffle = "even"
     if preset in ("mvmoco", "mvmoco_plain"):
         # Fast-MoCo's heads but for their ends: with its 2,048 features, a queue would take 537 MB.
         config.model.projector = "2048 bias bn relu, 2048 bias bn relu, 256 bias bn"

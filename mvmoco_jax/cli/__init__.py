@@ -1,5 +1,6 @@
 """The `mvmoco` command."""
 
+import gc
 import os
 import sys
 import traceback
@@ -18,8 +19,13 @@ def console_script(*first_words: str) -> NoReturn:
         outline()[0].print_help()
         process.flush_standard_streams()
         sys.exit(0)
+    process.restart_with_tuned_malloc()
     ctrl_c = CtrlC()
+    gc.disable()  # collecting takes a quarter of the imports' time, and finds nothing
     from mvmoco_jax.cli.commands import main  # takes seconds, in which Ctrl-C must work
+
+    gc.freeze()
+    gc.enable()
 
     process.quieten_libraries()
     process.allow_more_open_files()

@@ -74,7 +74,8 @@ def _perform(args: argparse.Namespace, overrides: Fields) -> None:
     elif args.command == "sweep":
         _sweep(args, overrides)
     elif args.command == "embed":
-        embed(args.encoder, args.images, args.out, args.step, args.size, args.bands, args.range)
+        options = args.step, args.size, args.bands, args.range, args.precision
+        embed(args.encoder, args.images, args.out, *options)
     elif args.command == "export":
         lines = export(args.encoder, args.format, args.out, args.step, args.size)
         say(f"Wrote {args.out}. To load it:\n\n{lines}")

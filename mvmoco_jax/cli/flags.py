@@ -8,6 +8,8 @@ from typing import Any
 from mvmoco_jax.cli.outline import outline
 from mvmoco_jax.config.fields import Fields, check_limits, parse_field, with_defaults
 from mvmoco_jax.config.presets import PRESETS
+from mvmoco_jax.config.schema import PRECISIONS
+from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
@@ -130,6 +132,12 @@ def _parser() -> argparse.ArgumentParser:
             metavar=example,
             help=f"as data.{name} (default: the encoder's own)",
         )
+    embedding.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default=AUTO,
+        help="of the arithmetic (default: bfloat16 where that is faster)",
+    )
 
     export = with_encoder("export")
     export.add_argument("--format", choices=FORMATS, required=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import resource
 import sys
 import warnings
@@ -9,6 +10,24 @@ from contextlib import suppress
 
 MAX_COMPILED_BYTES = 10**9
 _OPEN_FILES = 8192
+# XLA asks for its working memory anew at each call. With glibc's defaults, the page faults take
+# a fifth of a CPU's time. These use huge pages, and keep up to 256 MB of what is freed.
+MALLOC_TUNABLES = ":".join(
+    f"glibc.malloc.{name}={value}"
+    for name, value in {
+        "hugetlb": 1,
+        "mmap_threshold": 2**25,
+        "top_pad": 2**26,
+        "trim_threshold": 2**28,
+    }.items()
+)
+
+
+def restart_with_tuned_malloc() -> None:
+    """glibc reads them only at a program's start. The user's own stay."""
+    if "GLIBC_TUNABLES" not in os.environ and platform.libc_ver()[0] == "glibc":
+        environment = os.environ | {"GLIBC_TUNABLES": MALLOC_TUNABLES}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
 
 def open_standard_streams() -> None:

@@ -101,7 +101,7 @@ def build_optimizer(
         backbone_share=optimizer.pretrained_share if settings.model.weights else 1.0,
         predictor_rate=peak if optimizer.constant_predictor_rate else None,
         cancelled=cancelled_offsets(build_network(settings, "float32")),
-        in_bfloat16=precision == "bfloat16",
+        exact=precision == "float32",
     )
 
 
@@ -126,8 +126,12 @@ def build_targets(settings: Settings, network: Network) -> tuple[Target, ...]:
     method = settings.method
     objective = partial(OBJECTIVES[method.objective], temperature=method.temperature)
     copies = range(method.targets) if method.topology == "chain" else [0] * method.targets
-    shuffled = settings.model.bn_groups > 1
-    averages = [Target(partial(ema_keys, network, i), objective, shuffled) for i in copies]
+    groups, is_even = settings.model.bn_groups, method.shuffle == "even"
+    shuffled, interleaved = groups > 1 and not is_even, groups * (groups > 1 and is_even)
+    averages = [
+        Target(partial(ema_keys, network, i), objective, shuffled, interleaved=interleaved)
+        for i in copies
+    ]
     teacher = Target(teacher_keys, objective, head="teacher_head", weight=method.teacher_weight)
     return (*averages, teacher) if method.teacher else tuple(averages)
 

@@ -24,6 +24,7 @@ _BEFORE_THEY_EXISTED: Fields = {
     "model.teacher_head": "1024 bn relu",
     "encoder.crop": "centre",
     "encoder.blend": 1.0,
+    "method.shuffle": "random",
     "method.teacher": "",
     "method.teacher_size": 0,
     "method.teacher_features": 0,

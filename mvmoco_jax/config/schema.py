@@ -35,6 +35,7 @@ MAX_STEPS = 2**31 - 1  # the state counts them in int32
 MAX_EPOCHS, MAX_BATCH_SIZE, MAX_IMAGE_SIZE = 1_000_000, 65_536, 2048
 MAX_KEPT_BYTES = 2 * 2**30  # of kept views, which any accelerator can spare
 LABEL_SOURCES = (AUTO, "folders", "leaves", "none")  # any other `data.labels` is a file
+PRECISIONS = (AUTO, "float32", "bfloat16")
 _STEPS = between(0, MAX_STEPS)
 
 
@@ -94,7 +95,10 @@ class DataSettings:
         auto=True,
     )
     workers: int = setting(
-        0, "threads that decode for training; 0 for one a core", between(0, 1024), resumable=True
+        0,
+        "threads that decode for training; 0 for one a core. From 8 on, each four have a process",
+        between(0, 1024),
+        resumable=True,
     )
 
 
@@ -203,6 +207,12 @@ class MethodSettings:
     )
     momentum: float = setting(AUTO, "the share of a target that survives a step", SHARE, auto=True)
     momentum_schedule: str = setting("constant", "`cosine` rises to 1", one_of(MOMENTUM_SCHEDULES))
+    shuffle: str = setting(
+        "random",
+        "how keys get other batch-norm groups than their queries: as in the papers, or by dealing "
+        "out each group evenly, which sends far less between devices",
+        one_of(("random", "even")),
+    )
     negatives: str = setting(
         "both", "where the negatives come from", one_of(("queue", "batch", "both"))
     )
@@ -390,9 +400,9 @@ class Settings:
     precision: str = setting(
         AUTO,
         "of the networks' arithmetic. `auto` is bfloat16 on TPUs, and on GPUs from Ampere on. "
-        "So it is for a ViT with frozen blocks on a CPU that has it. "
+        "So it is on a CPU that has it, but for narrow networks. "
         "Weights, statistics, loss and evaluation are always float32",
-        one_of((AUTO, "float32", "bfloat16")),
+        one_of(PRECISIONS),
     )
     log_every_steps: int = setting(
         50, "steps between lines of `metrics.jsonl`", between(1, MAX_STEPS), resumable=True

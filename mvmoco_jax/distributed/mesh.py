@@ -9,9 +9,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 _CPU_OPTIONS = {
-    # YNNPACK does these two well, and elementwise work worse than XLA's own loops.
+    # YNNPACK does these three well, and elementwise work worse than XLA's own loops.
     "xla_cpu_experimental_ynn_fusion_type": (
-        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,"
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     ),
     "xla_cpu_prefer_vector_width": 512,
     # This pass drops optimisation barriers before fusion, where `cpu_convolution` needs them.
@@ -20,7 +21,6 @@ _CPU_OPTIONS = {
 # Optimising a program that runs once takes a CPU longer than running it.
 _CPU_OPTIONS_ONCE = {"xla_backend_optimization_level": 0}
 _BLOCK_PER_DEVICE = 128
-_PIXELS_PER_CPU = 2**17  # in a block; with more, each call asks the system for its memory anew
 
 
 def place(array: Any, sharding: NamedSharding) -> jax.Array:
@@ -72,14 +72,14 @@ class Devices:
         """The split batch of which this host has those rows."""
         return jax.make_array_from_process_local_data(self.split, own)
 
-    def block(self, images: int, pixels: int) -> int:
+    def block(self, images: int, on_cpus: int) -> int:
         """How many images to encode at once. Each device gets a power of two, for few shapes."""
-        limit = _PIXELS_PER_CPU // pixels if self.are_cpus else _BLOCK_PER_DEVICE
+        limit = on_cpus if self.are_cpus else _BLOCK_PER_DEVICE
         most = min(images // self.count, limit)
         return self.count * min(_BLOCK_PER_DEVICE, 1 << most.bit_length())
 
     def precision(self, setting: str, on_cpus_too: bool = False) -> str:
-        """Resolves "auto" to bfloat16 where the hardware has it: TPUs, and GPUs from Ampere on."""
+        """Makes "auto" bfloat16 where the hardware has it: TPUs, GPUs from Ampere on, some CPUs."""
         if setting != "auto":
             return setting
         if self.are_cpus:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.data.dataset import Images, ReadOptions
 from mvmoco_jax.data.decoding import Bands, Decoded, Reading, Unreadable, to_pixels
 from mvmoco_jax.data.decoding.bands import channels_for, pairs
@@ -34,6 +35,7 @@ def embed(
     size: int | None = None,
     bands: tuple[int, ...] = (),
     ends: tuple[float, ...] = (),
+    precision: str = AUTO,
 ) -> None:
     """Writes the arrays "paths" and "embeddings" to `out`, row for row.
 
@@ -58,7 +60,8 @@ def embed(
 
     set_name = record.settings.data.name if record else ""
     splits = every_image(str(images), set_name, options._replace(reading=reading), convert)
-    names, embeddings, skipped = _encode(Encoder(backbone, variables, inputs), splits)
+    encoder = Encoder(backbone, variables, inputs).with_precision(precision)
+    names, embeddings, skipped = encode_readable(encoder, splits)
     if not names:
         cause = next(iter(skipped.values()))
         remedy = " Choose them with --bands, as in --bands 4,3,2." * ("are wanted" in cause)
@@ -83,7 +86,9 @@ def _reading(
     return Reading(bands or inputs.bands, inputs.channels, pairs(ends) or inputs.ranges, version)
 
 
-def _encode(encoder: Encoder, splits: list[Images]) -> tuple[list[str], Features, dict[str, str]]:
+def encode_readable(
+    encoder: Encoder, splits: list[Images]
+) -> tuple[list[str], Features, dict[str, str]]:
     """The names and features of the readable images, and the names and causes of the others."""
     names, total = [], sum(map(len, splits))
     skipped = {name: cause for images in splits for name, cause in images.failed.items()}

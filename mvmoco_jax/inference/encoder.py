@@ -1,10 +1,10 @@
 """Images to embeddings: a backbone's pooled features."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.fields import check_limits
 from mvmoco_jax.data.dataset import Images
 from mvmoco_jax.data.pixels import Pixels, fit
 from mvmoco_jax.data.threads import in_threads, usable_cores
@@ -28,7 +29,7 @@ Features = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Encoder:
-    """Encodes in blocks, and in float32 however the backbone was trained.
+    """Encodes in blocks. Features are float32, whatever the backbone computes in.
 
     Attributes:
         backbone: the Flax module.
@@ -71,6 +72,11 @@ class Encoder:
             done += len(part)
         return features[:done]
 
+    def with_precision(self, precision: str) -> Self:
+        """It takes the values of the setting `precision`."""
+        dtype = jnp.dtype(self.devices.precision(precision, self.backbone.has_cpu_bfloat16))
+        return replace(self, backbone=self.backbone.clone(dtype=dtype))
+
     @cached_property
     def _placed(self) -> Any:
         return self.devices.replicate([self.variables, *self.beside])
@@ -80,8 +86,7 @@ class Encoder:
         return self.backbone.features * (1 + len(self.beside))
 
     def _block(self, images: int) -> int:
-        room = 2 if self.backbone.patch_size > 1 else 1  # attention needs more for each pixel
-        return self.devices.block(images, room * self.inputs.size**2)
+        return self.devices.block(images, self.backbone.cpu_block_pixels // self.inputs.size**2)
 
     def _encode_block(self, own: list[Pixels], rows: int) -> Features:
         size, channels = self.inputs.size, self.inputs.channels
@@ -115,7 +120,7 @@ def fitted(images: Images, inputs: InputFormat) -> Iterator[Pixels]:
 
 @logging_left_alone()
 def load_encoder(
-    workdir: PathLike, step: int | None = None, size: int | None = None
+    workdir: PathLike, step: int | None = None, size: int | None = None, precision: str = "float32"
 ) -> Callable[[Pixels | Sequence[Pixels]], Features]:
     """A function from uint8 RGB images to float32 embeddings `[images, features]`.
 
@@ -126,9 +131,11 @@ def load_encoder(
         workdir: a run's directory, a weights file, a model's folder, or a name on Hugging Face.
         step: the checkpoint to use, by default the newest. 0 is the run's starting weights.
         size: the side at which images are encoded, by default the encoder's own.
+        precision: of the arithmetic. "auto" is bfloat16 where that is faster, as in `embed`.
     """
+    check_limits({"precision": precision})
     backbone, variables, inputs, _ = open_encoder(workdir, step, size).model
-    encoder = Encoder(backbone, variables, inputs)
+    encoder = Encoder(backbone, variables, inputs).with_precision(precision)
 
     def encode(images: Pixels | Sequence[Pixels]) -> Features:
         squares = (fit(_checked(x, inputs.channels), inputs.size, inputs.crop) for x in images)

@@ -22,6 +22,7 @@ class Target(NamedTuple):
             teacher its keys among the frozen ones.
         objective: the loss between the queries and these keys.
         shuffled: it sees the batch in a random order, as batch-norm groups require.
+        interleaved: instead, it takes a row from each of so many groups in turn. 0 for none.
         head: that of the online network's heads whose queries meet these keys.
         weight: of each of its terms.
     """
@@ -31,6 +32,7 @@ class Target(NamedTuple):
     shuffled: bool = False
     head: str = "predictor"
     weight: float = 1.0
+    interleaved: int = 0
 
 
 @dataclass(frozen=True)

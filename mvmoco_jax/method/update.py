@@ -109,11 +109,19 @@ def encode_keys(
     shard: Shard,
 ) -> jax.Array:
     """Unit vectors `[batch, dimensions]`."""
+    if groups := target.interleaved:  # each device sends only its own rows, once
+        view, ids = (shard(_interleave(rows, groups)) for rows in (view, ids))
+        keys = normalise(target.encode(state, frozen, view, ids))
+        return shard(_interleave(keys, len(keys) // groups))
     if not target.shuffled:  # any indexing would send the whole view to every device
         return shard(normalise(target.encode(state, frozen, view, ids)))
     # Without `shard`, every device would encode the whole shuffled batch.
     keys = normalise(target.encode(state, frozen, shard(view[order]), ids[order]))
     return shard(keys[jnp.argsort(order)])
+
+
+def _interleave(rows: jax.Array, groups: int) -> jax.Array:
+    return rows.reshape(groups, -1, *rows.shape[1:]).swapaxes(0, 1).reshape(rows.shape)
 
 
 def encode_queries(

@@ -35,12 +35,21 @@ class Backbone(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     has_stages: ClassVar[bool] = False  # its `stages` gives the feature maps on the way
-    has_cpu_bfloat16: ClassVar[bool] = False  # it is faster in bfloat16 on a CPU that has it
     unseen_options: ClassVar[tuple[str, ...]] = ()  # own fields that its tensors do not show
 
     @property
     def features(self) -> int:
         raise NotImplementedError
+
+    @property
+    def has_cpu_bfloat16(self) -> bool:
+        """Whether it is faster in bfloat16, on a CPU that has it."""
+        return False
+
+    @property
+    def cpu_block_pixels(self) -> int:
+        """About so many are best encoded at once by a CPU, whose cache should hold the maps."""
+        return 2**17
 
     @property
     def patch_size(self) -> int:

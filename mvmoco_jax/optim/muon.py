@@ -20,6 +20,20 @@ def orthogonalise(kernel: jax.Array) -> jax.Array:
     return _shaped_like(kernel, _newton_schulz(_wide(kernel)))
 
 
+@jax.jit
+def orthogonalise_by_gram(kernel: jax.Array) -> jax.Array:
+    """The same iteration on the small matrix X Xᵀ, which suits a CPU. It rounds more."""
+    x = _wide(kernel)
+    if x.shape[1] < 2 * len(x):
+        return orthogonalise(kernel)  # type: ignore[no-any-return]
+    (a, b, c), gram = _POLYNOMIAL, x @ x.T
+    total = identity = jnp.eye(len(x))
+    for i in range(_ROUNDS):
+        factor = a * identity + b * gram + c * gram @ gram
+        total, gram = factor @ total if i else factor, factor @ gram @ factor
+    return _shaped_like(kernel, total @ x)
+
+
 def orthogonalise_together(kernels: Any) -> Any:
     """The same for a tree of them, in bfloat16 and in few calls, which suits an accelerator.
 
@@ -68,7 +82,7 @@ def _shaped_like(kernel: jax.Array, wide: jax.Array) -> jax.Array:
 
 
 def scale_by_muon(
-    momentum: float, cancelled: Collection[tuple[str, ...]], in_bfloat16: bool = False
+    momentum: float, cancelled: Collection[tuple[str, ...]], exact: bool = True
 ) -> optax.GradientTransformation:
     """Orthogonalised Nesterov momentum for kernels, and Adam for the rest.
 
@@ -82,10 +96,10 @@ def scale_by_muon(
         return "cancelled" if tuple(entry.key for entry in path) in cancelled else "rest"
 
     def orthogonalised(updates: Any, _: Any) -> Any:
-        one_by_one = partial(jax.tree.map, orthogonalise)
-        if not in_bfloat16:
-            return one_by_one(updates)
-        return jax.lax.platform_dependent(updates, cpu=one_by_one, default=orthogonalise_together)
+        if exact:
+            return jax.tree.map(orthogonalise, updates)
+        by_gram = partial(jax.tree.map, orthogonalise_by_gram)
+        return jax.lax.platform_dependent(updates, cpu=by_gram, default=orthogonalise_together)
 
     kernels = optax.chain(
         optax.trace(momentum, nesterov=True),

@@ -28,13 +28,13 @@ def make_optimizer(
     backbone_share: float = 1.0,
     predictor_rate: optax.Schedule | None = None,
     cancelled: Collection[tuple[str, ...]] = (),
-    in_bfloat16: bool = False,
+    exact: bool = True,
 ) -> optax.GradientTransformation:
     """Clips, finds a direction, and applies the rate last.
 
     `optax.lars` would apply the rate before momentum, which differs once the rate changes.
-    Muon leaves out the weights whose paths are in `cancelled`. On an accelerator, it may
-    orthogonalise `in_bfloat16`.
+    Muon leaves out the weights whose paths are in `cancelled`. Unless it is `exact`, it takes a
+    faster way, which rounds more.
     """
     decay = optax.add_decayed_weights(
         weight_decay, mask=None if decay_norms_and_biases else _weights_only
@@ -44,7 +44,7 @@ def make_optimizer(
         "sgd": [decay, optax.trace(momentum)],
         "lars": [decay, trust_ratio, optax.trace(momentum)],
         "adamw": [optax.scale_by_adam(b1=momentum), decay],
-        "muon": [scale_by_muon(momentum, cancelled, in_bfloat16), decay],
+        "muon": [scale_by_muon(momentum, cancelled, exact), decay],
     }[name]
     rates = optax.partition(
         {

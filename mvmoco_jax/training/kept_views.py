@@ -1,5 +1,6 @@
 """Draws a fixed number of views of each image, and keeps what the frozen blocks make of them."""
 
+import math
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -28,7 +29,7 @@ def kept_views_loader(
     settings, devices, count = trainer.settings, trainer.devices, len(images)
     view = trainer.views[0]._replace(number=settings.data.kept_views)
     backbone = build_backbone(settings, precision)
-    block = devices.block(count, view.number * settings.data.image_size**2)
+    block = devices.block(count, backbone.cpu_block_pixels // (view.number * math.prod(view.shape)))
     rows, key = devices.own_rows(block), stream_key(settings.seed, Stream.KEPT_VIEWS)
 
     def crops(index: int) -> Pixels:

@@ -22,8 +22,7 @@ class Pretrainer(Trainer):
     def __init__(
         self, settings: Settings, inputs: InputFormat, length: RunLength, devices: Devices
     ) -> None:
-        backbone = build_backbone(settings)
-        on_cpus_too = backbone.has_cpu_bfloat16 and backbone.frozen_blocks > 0
+        on_cpus_too = build_backbone(settings).has_cpu_bfloat16
         self.precision = devices.precision(settings.precision, on_cpus_too)
         self.method, views = build_method(settings, length, self.precision), build_views(settings)
         step = partial(train_step, self.method, views, inputs, devices.shard)

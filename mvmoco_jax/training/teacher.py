@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import jax.numpy as jnp
 import numpy as np
 
 from mvmoco_jax.data.dataset import Images
@@ -35,13 +34,8 @@ def _compute(trainer: Trainer, images: Images) -> np.ndarray:
     say(f"Encoding the images with the teacher, {settings.method.teacher}.")
     with hosts.shared_errors():
         backbone, variables, inputs, _ = load_model(settings.method.teacher)
-    precision = devices.precision(settings.precision, backbone.has_cpu_bfloat16)
-    encode = Encoder(
-        backbone.clone(dtype=jnp.dtype(precision)),
-        variables,
-        inputs._replace(size=settings.method.teacher_size),
-        devices,
-    )
+    inputs = inputs._replace(size=settings.method.teacher_size)
+    encode = Encoder(backbone, variables, inputs, devices).with_precision(settings.precision)
     # Each part is spread over the whole set, so that the first can stand for all.
     count = -(-len(images) // _PART)
     parts = (encode(images.take(slice(i, None, count))) for i in range(count))

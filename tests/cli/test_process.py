@@ -1,6 +1,7 @@
 """What the command does to its own process, and the library does not."""
 
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -127,3 +128,16 @@ def test_programs_go_to_a_bounded_cache_unless_jax_has_a_folder(tmp_path, monkey
     process.keep_compiled_programs()
     assert changes["jax_compilation_cache_dir"] == str(folder)
     assert sorted(path.name for path in folder.iterdir()) == ["newer", "newest"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has these settings")
+@pytest.mark.parametrize("own", [None, "glibc.malloc.arena_max=2"])
+def test_the_command_restarts_once_with_tuned_malloc_unless_the_user_has_tuned_it(own):
+    program = "import os, sys; from mvmoco_jax.cli import process; print(os.getpid(), flush=True); "
+    program += "process.restart_with_tuned_malloc(); "
+    program += "print(os.getenv('GLIBC_TUNABLES'), sys.argv[1])"
+    env = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    command = python(program, "a b", env=env | ({"GLIBC_TUNABLES": own} if own else {}))
+    *starts, last = command.communicate()[0].splitlines()
+    assert starts == [str(command.pid)] * (1 if own else 2)
+    assert last == f"{own or process.MALLOC_TUNABLES} a b"

@@ -9,9 +9,13 @@ import jax
 import numpy as np
 import pytest
 from etils import epy
+from PIL import Image
+from sklearn.datasets import load_sample_images
 
 from mvmoco_jax import UserError
+from mvmoco_jax.cli.commands import main
 from mvmoco_jax.interop.sources import load_model, load_weights
+from mvmoco_jax.method.objectives import normalise
 from mvmoco_jax.models.resnet import RESNETS
 from mvmoco_jax.training.prepare import prepare
 from tests.support import IN_CI, SHARED, fields_of
@@ -193,3 +197,15 @@ class TestHuggingFace:
         features = jax.jit(partial(ours.apply, train=False))(weights.variables(ours), pixels)
         expected = theirs(images).detach().numpy()
         np.testing.assert_allclose(features, expected, atol=1e-4 * expected.max())
+
+    @pytest.mark.skipif(not IN_CI, reason="it downloads 47 MB; set CI=true")
+    def test_embeddings_in_bfloat16_are_near_those_in_float32(self, tmp_path):
+        for i, photo in enumerate(load_sample_images().images):
+            Image.fromarray(photo).save(tmp_path / f"{i}.png")
+        rows = []
+        for precision in ("bfloat16", "float32"):
+            flags = f"--precision={precision}", f"--out={tmp_path / precision}"
+            assert main(["embed", "timm/resnet18.a1_in1k", str(tmp_path), *flags]) == 0
+            rows.append(normalise(np.load(tmp_path / precision)["embeddings"]))
+        assert not np.array_equal(*rows)
+        assert np.sum(rows[0] * rows[1], axis=1).min() > 0.999

@@ -27,8 +27,10 @@ from tests.support import TINY, resolved
 cpu_convolution.pays_off = Mock(return_value=False)  # as on an accelerator
 fields = TINY | {"batch_size": 256, "method.queue_size": 256, "method.targets": 1}
 fields |= {"augment.jitter": 0, "data.loader": "streaming"}
-for devices, groups in ((1, 4), (4, 4), (4, 1)):
-    config = resolved("small:mvmoco_plain", fields | {"model.bn_groups": groups})
+cases = (1, 4, "random"), (4, 4, "random"), (4, 1, "random"), (4, 4, "even")
+for devices, groups, shuffle in cases:
+    fields |= {"model.bn_groups": groups, "method.shuffle": shuffle}
+    config = resolved("small:mvmoco_plain", fields)
     step = compile_step(config, Devices(jax.devices()[:devices]), 10_000)
     moved = sum(each.size for each in collectives(step.as_text()))
     print(json.dumps([step.cost_analysis()["flops"], moved]))
@@ -84,11 +86,14 @@ def test_the_default_preset_makes_the_same_update_on_four_devices():
 
 
 def test_each_device_encodes_only_its_share():
-    (whole, alone), (share, shuffled), (_, unshuffled) = printed_with_four_devices(ON_ONE_AND_FOUR)
+    *programs, (even_share, even) = printed_with_four_devices(ON_ONE_AND_FOUR)
+    (whole, alone), (share, shuffled), (_, unshuffled) = programs
     assert 0.24 < share / whole < 0.29  # a target that encoded the whole batch would give 0.44
     # Only the shuffle of a key view moves images. No feature map leaves its device.
     view = 256 * 16 * 16 * 3 * 4
     assert alone == 0 < unshuffled < 0.5 * view < view < shuffled < 1.5 * view
+    assert 0.24 < even_share / whole < 0.29
+    assert shuffled - even > 0.7 * view  # a device receives its own quarter, and not all of it
 
 
 @pytest.mark.parametrize("preset", ["mvmoco", "mvmoco_plain"])  # with batch negatives, and without

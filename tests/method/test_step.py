@@ -13,7 +13,8 @@ from mvmoco_jax.config.build import build_views
 from mvmoco_jax.config.presets import PRESETS
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.method.feeds import Epoch
-from mvmoco_jax.method.step import draw
+from mvmoco_jax.method.step import draw, initial_state
+from mvmoco_jax.method.update import encode_keys
 from mvmoco_jax.optim.schedules import RunLength
 from mvmoco_jax.training.pretrain import Pretrainer
 from tests.support import TINY, method_of, resolved
@@ -129,3 +130,21 @@ def test_the_microscopes_recipe_turns_every_way_and_keeps_the_hue():
     assert (recipe.jitter_strengths[2:], recipe.grey) == ((0, 0), 0)
     fields = {"augment.recipe": "microscope", "augment.grey": 0.2}
     assert build_views(resolved("small", fields))[0].recipe.grey == 0.2
+
+
+def test_the_even_shuffle_deals_each_group_out_to_all():
+    fields = PLAIN | {"model.bn_groups": 4, "batch_size": 32}
+    random, even = (
+        method_of(resolved("small:mvmoco_plain", fields | {"method.shuffle": shuffle}))
+        for shuffle in ("random", "even")
+    )
+    state, _ = jax.jit(partial(initial_state, random, 3))(jax.random.key(0))
+    view, ids = np.float32(IMAGES[:32] / 255), np.arange(32)
+    dealt = np.array([8 * (i % 4) + i // 4 for i in ids])  # 0, 8, 16, 24, 1, 9, ...
+
+    def keys(method, order):
+        encode = partial(encode_keys, method.targets[0], shard=lambda rows: rows)
+        return jax.jit(encode)(state, {}, view, ids, order)
+
+    np.testing.assert_allclose(keys(even, ids), keys(random, dealt), atol=1e-5)
+    assert abs(keys(even, ids) - keys(random, ids)).max() > 0.01

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 from mvmoco_jax.config.build import build_optimizer, build_rate
-from mvmoco_jax.optim.muon import orthogonalise, orthogonalise_together
+from mvmoco_jax.optim.muon import orthogonalise, orthogonalise_by_gram, orthogonalise_together
 from mvmoco_jax.optim.schedules import RunLength, momentum_schedule
 from tests.support import assert_same_tree, resolved
 from tests.support.pytorch import torch
@@ -162,3 +162,11 @@ def test_layers_orthogonalised_together_move_as_they_do_alone():
     for kernel, together in zip(kernels, jax.jit(orthogonalise_together)(kernels), strict=True):
         alone = orthogonalise(kernel)
         assert np.linalg.norm(together - alone) < 0.1 * np.linalg.norm(alone)  # bfloat16's rounding
+
+
+@pytest.mark.parametrize("decades", [0, 3, 8])
+def test_the_gram_matrix_gives_the_same_direction_at_any_condition(decades):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(288, 32)), False)
+    kernel = np.float32(left * np.logspace(0, -decades, 32) @ right).reshape(3, 3, 32, 32)
+    plain = orthogonalise(kernel)
+    assert np.linalg.norm(orthogonalise_by_gram(kernel) - plain) < 1e-3 * np.linalg.norm(plain)

@@ -1,72 +1,165 @@
-"""Convolution for CPUs, as matrix products. XLA's own is slow there, above all its gradients.
+"""Convolution for CPUs, as matrix products. XLA's own has no bfloat16 there, and slow gradients.
 
 A 3 x 3 layer uses Winograd's algorithm (Lavin and Gray, 2016), which needs a quarter of the
-multiplications. Any other layer is its unfolded windows times its kernel. All is float32.
+multiplications. Any other layer is its unfolded windows times its kernel. Only the operands of
+products may be bfloat16.
 """
 
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
+
+from mvmoco_jax.models.layers.products import product
+from mvmoco_jax.models.layers.windows import Windows, gather, scatter
 
 # Where Winograd's algorithm evaluates its polynomials. These round less than 0, ±1, ±2.
 _POINTS = {1: (1, -1), 2: (0, 1, -1), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
 _FEWEST_CHANNELS = 8  # below this, its transforms cost more than they save
+BFLOAT16_CHANNELS = 64  # below this, so does rounding
 _LEAST_WORK = 5_000_000  # multiplications; a smaller layer saves less than it takes to compile
+_CACHED, _BLOCK = 2**21, 2**17  # an input of more entries than the first goes in such blocks
 
 
-class Windows(NamedTuple):
-    """Windows that slide along one axis, each multiplied by `matrix`."""
+class _Unfolded(NamedTuple):
+    size: int
+    step: int  # the stride
 
-    matrix: np.ndarray  # [outputs, pixels of a window]
-    stride: int
-    margin: int  # the zeros before the first pixel
+    def weights(self, kernel: jax.Array) -> jax.Array:
+        return kernel.reshape(-1, kernel.shape[-1])
+
+    def into(self, x: jax.Array, dtype: DTypeLike = jnp.float32) -> jax.Array:
+        """`[windows, entries of a window]`."""
+        (count, height, width, channels), (size, stride) = x.shape, self
+        if size == 1:
+            return x[:, ::stride, ::stride].reshape(-1, channels)
+        taps = Windows(np.eye(size, dtype=np.float32), stride, margin=size // 2)
+        x = gather(x.reshape(-1, width // stride, stride, channels), taps, 1, 2)
+        x = x.reshape(count, height // stride, stride, width // stride, -1)
+        return gather(x, taps, 1, 3, dtype).reshape(-1, size**2 * channels)
+
+    def back(self, y: jax.Array, like: tuple[int, ...]) -> jax.Array:
+        return y.reshape(like[0], like[1] // self.step, like[2] // self.step, -1)
+
+
+class _Winograd(NamedTuple):
+    """Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A for each tile, summed over the input channels."""
+
+    step: int  # the side of a tile
+
+    def weights(self, kernel: jax.Array) -> jax.Array:
+        taps = _winograd_matrices(self.step)[1]
+        points = jnp.matmul(np.kron(taps, taps), kernel.reshape(9, -1))
+        return points.reshape(-1, *kernel.shape[2:])
+
+    def into(self, x: jax.Array, dtype: DTypeLike = jnp.float32) -> jax.Array:
+        """`[points, tiles, channels]`."""
+        (count, height, _, channels), tile, points = x.shape, self.step, self.step + 2
+        windows = Windows(_winograd_matrices(tile)[0], tile, margin=1)
+        x = gather(x.reshape(count * height, -1, tile, channels), windows, 1, 0)
+        x = gather(x.reshape(points, count, height // tile, tile, -1), windows, 2, 0, dtype)
+        return x.reshape(points**2, -1, channels)
+
+    def back(self, y: jax.Array, like: tuple[int, ...]) -> jax.Array:
+        (count, height, width, _), tile, points = like, self.step, self.step + 2
+        windows = Windows(_winograd_matrices(tile)[2], tile, margin=0)
+        y = scatter(y.reshape(points, points, count, height // tile, -1), windows, 2, 0)
+        y = scatter(y.reshape(points, count * height, width // tile, -1), windows, 1, 0)
+        return y.reshape(count, height, width, -1)
+
+
+_Algorithm = _Unfolded | _Winograd
 
 
 def pays_off(x: jax.Array, kernel: jax.Array) -> bool:
     return x.size // x.shape[-1] * kernel.size >= _LEAST_WORK
 
 
-@partial(jax.jit, static_argnames="stride")
-def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+def stock(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """`[images, height, width, inputs]` by `[size, size, inputs, outputs]`, padded by size // 2."""
+    padding = [(len(kernel) // 2,) * 2] * 2  # "SAME" would shift every stride-2 layer by a pixel
+    return jax.lax.conv_general_dilated(
+        x, kernel.astype(x.dtype), (stride,) * 2, padding, None, None, ("NHWC", "HWIO", "NHWC")
+    )
+
+
+@partial(jax.jit, static_argnames=("stride", "dtype"))
+def convolve(
+    x: jax.Array, kernel: jax.Array, stride: int, dtype: DTypeLike = jnp.float32
+) -> jax.Array:
+    """The same as `stock`, with products of `dtype` where that is faster."""
     size, (_, height, width, channels) = len(kernel), x.shape
-    winograd = size == 3 and stride == 1 and channels >= _FEWEST_CHANNELS
-    tile = height if height < 3 else 4
-    layer, step = (_winograd, tile) if winograd else (_unfolded, stride)
-    padded = jnp.pad(x, [(0, 0), (0, -height % step), (0, -width % step), (0, 0)])
-    y = layer(padded.astype(jnp.float32), kernel.astype(jnp.float32), step)
+    algorithm: _Algorithm = _Unfolded(size, stride)
+    if size == 3 and stride == 1 and channels >= _FEWEST_CHANNELS:
+        algorithm = _Winograd(height if height < 3 else 4)
+    dtype = jnp.dtype(dtype if channels >= BFLOAT16_CHANNELS else jnp.float32)
+    margins = [(0, 0), (0, -height % algorithm.step), (0, -width % algorithm.step), (0, 0)]
+    weights = algorithm.weights(kernel.astype(jnp.float32))
+    y: jax.Array = _layer(algorithm, dtype, jnp.pad(x.astype(jnp.float32), margins), weights)
     return y[:, : -(-height // stride), : -(-width // stride)].astype(x.dtype)
 
 
-def _unfolded(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    size, (count, height, width, channels) = len(kernel), x.shape
-    rows, columns = height // stride, width // stride
-    if size == 1:
-        x = x[:, ::stride, ::stride]
-    else:
-        taps = Windows(np.eye(size, dtype=np.float32), stride, margin=size // 2)
-        x = _gather(x.reshape(-1, columns, stride, channels), taps, 1, 2)
-        x = _gather(x.reshape(count, rows, stride, columns, -1), taps, 1, 3)
-    y = x.reshape(-1, size**2 * channels) @ kernel.reshape(-1, kernel.shape[-1])
-    return y.reshape(count, rows, columns, -1)
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _layer(algorithm: _Algorithm, dtype: DTypeLike, x: jax.Array, weights: jax.Array) -> Any:
+    if isinstance(algorithm, _Unfolded) and _stock_is_faster(algorithm, dtype, x, weights):
+        size, stride = algorithm
+        return stock(x, weights.reshape(size, size, x.shape[-1], -1), stride)
+    rounded = weights.astype(dtype)
+
+    def block(_: None, x: jax.Array) -> tuple[None, jax.Array]:
+        return None, algorithm.back(product(algorithm.into(x, dtype), rounded, dtype), x.shape)
+
+    return _scan(block, None, _block_count(algorithm, x, weights), x)[1]
 
 
-def _winograd(x: jax.Array, kernel: jax.Array, tile: int) -> jax.Array:
-    """Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A for each tile, summed over the input channels."""
-    count, height, width, channels = x.shape
-    rows, columns, points = height // tile, width // tile, tile + 2
-    inputs, taps, outputs = _winograd_matrices(tile)
-    into, back = Windows(inputs, tile, margin=1), Windows(outputs, tile, margin=0)
-    x = _gather(x.reshape(count * height, columns, tile, channels), into, 1, 0)
-    x = _gather(x.reshape(points, count, rows, tile, -1), into, 2, 0)
-    weights = jnp.matmul(np.kron(taps, taps), kernel.reshape(9, -1))
-    y = x.reshape(points**2, -1, channels) @ weights.reshape(points**2, channels, -1)
-    y = _scatter(y.reshape(points, points, count, rows, -1), back, 2, 0)
-    y = _scatter(y.reshape(points, count * height, columns, -1), back, 1, 0)
-    return y.reshape(count, height, width, -1)
+def _gradients(algorithm: _Algorithm, dtype: DTypeLike, operands: Any, grad: jax.Array) -> Any:
+    """The windows are made again, which is faster than keeping them."""
+    x, weights = operands
+    transposed, apart = weights.mT.astype(dtype), jax.lax.optimization_barrier
+
+    def block(total: jax.Array, x: jax.Array, grad: jax.Array) -> Any:
+        windows, to_pixels = jax.vjp(algorithm.into, x)
+        products = jnp.zeros((*windows.shape[:-1], weights.shape[-1]))
+        (grad,) = jax.vjp(partial(algorithm.back, like=x.shape), products)[1](grad)
+        # bfloat16 needs a transposed copy, which pays only for the narrower side of one matrix.
+        copied = isinstance(algorithm, _Unfolded) and dtype == jnp.bfloat16
+        if copied:
+            total += apart(product(apart(grad.T), windows, dtype)).T
+        else:
+            total += windows.mT @ grad
+        return total, to_pixels(product(grad, transposed, dtype))[0]
+
+    return _scan(block, jnp.zeros_like(weights), _block_count(algorithm, x, weights), x, grad)[::-1]
+
+
+_layer.defvjp(lambda *a: (_layer(*a), a[2:]), _gradients)
+
+
+def _stock_is_faster(layer: _Unfolded, dtype: DTypeLike, x: jax.Array, weights: jax.Array) -> bool:
+    """It makes no copy of the windows, where YNNPACK takes the layer."""
+    is_taken = weights.shape[-1] > 16 and 1 < layer.size <= min(x.shape[1:3])
+    return is_taken and dtype == jnp.float32
+
+
+def _block_count(algorithm: _Algorithm, x: jax.Array, weights: jax.Array) -> int:
+    """A block's windows stay in the cache. It is larger where the weights would cost more."""
+    if x.size <= _CACHED or algorithm == _Unfolded(1, algorithm.step):
+        return 1
+    if jax.device_count() > 1:  # each would have to compute every block
+        return 1
+    most = max(x.size // max(_BLOCK, weights.size // 4), 1)
+    return max(count for count in range(1, min(most, len(x)) + 1) if len(x) % count == 0)
+
+
+def _scan(block: Any, carry: Any, count: int, *batches: jax.Array) -> Any:
+    if count == 1:
+        return block(carry, *batches)
+    blocks = [batch.reshape(count, -1, *batch.shape[1:]) for batch in batches]
+    carry, y = jax.lax.scan(lambda carry, each: block(carry, *each), carry, blocks)
+    return carry, y.reshape(-1, *y.shape[2:])
 
 
 @cache
@@ -78,52 +171,3 @@ def _winograd_matrices(tile: int) -> tuple[np.ndarray, ...]:
 
     matrices = np.linalg.inv(values(tile + 2)).T, values(3), values(tile)
     return tuple(matrix.round(12).astype(np.float32) for matrix in matrices)
-
-
-# The two functions below are each other's transposes. Their barriers make each a single pass
-# over memory: fused with a neighbour, XLA would compute that neighbour again for every tap.
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
-def _gather(x: jax.Array, windows: Windows, axis: int, place: int) -> jax.Array:
-    """From `[windows, stride]` at `axis` to `[windows]`, with the matrix's outputs at `place`."""
-    x, total = jax.lax.optimization_barrier(x), jnp.zeros(())
-    for pixel, weights in enumerate(windows.matrix.T):
-        ahead, phase = divmod(pixel - windows.margin, windows.stride)
-        tap = _shift(jax.lax.index_in_dim(x, phase, axis + 1, keepdims=False), axis, ahead)
-        total += _outer(tap, weights, place)
-    result: jax.Array = jax.lax.optimization_barrier(total)
-    return result
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
-def _scatter(x: jax.Array, windows: Windows, axis: int, place: int) -> jax.Array:
-    """From the matrix's outputs back to pixels, added up where windows overlap."""
-    x, total = jax.lax.optimization_barrier(x), jnp.zeros(())
-    ahead, phase = np.divmod(np.arange(windows.matrix.shape[1]) - windows.margin, windows.stride)
-    for output, row in enumerate(windows.matrix):
-        tap = jax.lax.index_in_dim(x, output, place, keepdims=False)
-        for offset in np.unique(ahead[row != 0]).tolist():
-            weights = np.zeros(windows.stride, np.float32)
-            weights[phase[ahead == offset]] = row[ahead == offset]
-            total += _outer(_shift(tap, axis, -offset), weights, axis + 1)
-    result: jax.Array = jax.lax.optimization_barrier(total)
-    return result
-
-
-_gather.defvjp(lambda *a: (_gather(*a), None), lambda *a: (_scatter(a[-1], *a[:3]),))
-_scatter.defvjp(lambda *a: (_scatter(*a), None), lambda *a: (_gather(a[-1], *a[:3]),))
-
-
-def _shift(x: jax.Array, axis: int, ahead: int) -> jax.Array:
-    """Entry `i + ahead` in place of entry `i`, and zero beyond the ends."""
-    if abs(ahead) >= x.shape[axis]:
-        return jnp.zeros_like(x)
-    return jax.lax.pad(
-        x, 0.0, [(-ahead, ahead, 0) if a == axis else (0, 0, 0) for a in range(x.ndim)]
-    )
-
-
-def _outer(x: jax.Array, weights: np.ndarray, place: int) -> jax.Array:
-    """`x` times each weight, along a new axis."""
-    return jnp.expand_dims(x, place) * weights.reshape(-1, *[1] * (x.ndim - place))

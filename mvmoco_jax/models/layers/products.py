@@ -1,11 +1,13 @@
 """A transformer's products, in the form in which each platform is fastest. Results are float32."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
+
+_FUSED = partial(jax.nn.dot_product_attention, implementation="cudnn")
 
 
 def matmul(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -14,22 +16,22 @@ def matmul(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
     return rows.reshape(*x.shape[:-1], -1)
 
 
-def _product(a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:
+def product(a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:
     """A CPU uses its bfloat16 units only for two such operands and a float32 result."""
-    return jnp.dot(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+    return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
 
 
 def _forward(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> Any:
-    return _product(x, kernel, dtype), (x.astype(dtype), kernel)
+    return product(x, kernel, dtype), (x.astype(dtype), kernel)
 
 
 def _backward(dtype: DTypeLike, operands: Any, grad: jax.Array) -> Any:
     """JAX's own rule would leave the gradient in float32."""
     x, kernel = operands
-    return _product(grad, kernel.T, dtype), _product(x.T, grad, dtype)
+    return product(grad, kernel.T, dtype), product(x.T, grad, dtype)
 
 
-_matmul = jax.custom_vjp(_product, nondiff_argnums=(2,))
+_matmul = jax.custom_vjp(product, nondiff_argnums=(2,))
 _matmul.defvjp(_forward, _backward)
 
 
@@ -43,10 +45,30 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array, dtype: DTypeLi
 
 def _stock(*parts: jax.Array, dtype: DTypeLike) -> jax.Array:
     query, key, value = (part.astype(dtype) for part in parts)
-    return jax.nn.dot_product_attention(query, key, value).astype(jnp.float32)
+    fused = jax.default_backend() == "gpu" and _cudnn_takes(query.shape, key.shape, query.dtype)
+    attend = _FUSED if fused else jax.nn.dot_product_attention
+    return attend(query, key, value).astype(jnp.float32)
+
+
+@cache
+def _cudnn_takes(query: tuple[int, ...], key: tuple[int, ...], dtype: DTypeLike) -> bool:
+    """It never stores the scores. What it takes depends on the card and the version, so ask."""
+    parts = (jax.ShapeDtypeStruct(shape, dtype) for shape in (query, key, key))
+    try:
+        jax.jit(jax.grad(lambda *parts: _FUSED(*parts).sum(), (0, 1, 2))).lower(*parts).compile()
+    except (ValueError, RuntimeError):  # NotImplementedError is one too
+        return False
+    return True
 
 
 def _heads_first(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    scores = (query.swapaxes(1, 2) * query.shape[-1] ** -0.5) @ key.transpose(0, 2, 3, 1)
+    parts = (
+        query.swapaxes(1, 2) * query.shape[-1] ** -0.5,
+        key.transpose(0, 2, 3, 1),
+        value.swapaxes(1, 2),
+    )
+    # Transposed beforehand, they suit the fastest products.
+    query, key, value = jax.lax.optimization_barrier(parts)
+    scores = query @ key
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return (weights @ value.swapaxes(1, 2) / weights.sum(axis=-1, keepdims=True)).swapaxes(1, 2)
+    return (weights @ value / weights.sum(axis=-1, keepdims=True)).swapaxes(1, 2)

@@ -5,11 +5,13 @@ from typing import ClassVar
 
 import flax.linen as nn
 import jax
+from jax.typing import DTypeLike
 
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.models.backbone import Backbone, pool
 from mvmoco_jax.models.layers.batch_norm import BatchNorm
-from mvmoco_jax.models.layers.convolution import conv
+from mvmoco_jax.models.layers.convolution import Conv, max_pool
+from mvmoco_jax.models.layers.cpu_convolution import BFLOAT16_CHANNELS
 
 STAGES = 4
 
@@ -22,6 +24,7 @@ class Block(nn.Module):
     bottleneck: bool
     groups: int
     zero_last_scale: bool
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
@@ -30,16 +33,17 @@ class Block(nn.Module):
             *inner, last = (channels, 1, 1), (channels, 3, stride), (4 * channels, 1, 1)
         else:
             *inner, last = (channels, 3, stride), (channels, 3, 1)
-        norm = partial(BatchNorm, self.groups)
+        conv, norm = partial(Conv, dtype=self.dtype), partial(BatchNorm, self.groups)
         last_scale = nn.initializers.zeros if self.zero_last_scale else nn.initializers.ones
 
         y = x
         for i, layer in enumerate(inner, start=1):
-            y = nn.relu(norm(name=f"bn{i}")(conv(y, *layer, f"conv{i}"), train))
+            y = nn.relu(norm(name=f"bn{i}")(conv(*layer, name=f"conv{i}")(y), train))
         i = len(inner) + 1
-        y = norm(scale_init=last_scale, name=f"bn{i}")(conv(y, *last, f"conv{i}"), train)
+        y = norm(scale_init=last_scale, name=f"bn{i}")(conv(*last, name=f"conv{i}")(y), train)
         if stride > 1 or x.shape[-1] != y.shape[-1]:
-            x = norm(name="downsample_1")(conv(x, y.shape[-1], 1, stride, "downsample_0"), train)
+            x = conv(y.shape[-1], 1, stride, name="downsample_0")(x)
+            x = norm(name="downsample_1")(x, train)
         return nn.relu(x + y)
 
 
@@ -53,6 +57,15 @@ class ResNet(Backbone):
     @property
     def features(self) -> int:
         return self.width * (32 if self.bottleneck else 8)
+
+    @property
+    def has_cpu_bfloat16(self) -> bool:
+        return self.width >= BFLOAT16_CHANNELS
+
+    @property
+    def cpu_block_pixels(self) -> int:
+        """Each call transforms the kernels, which takes long if they are wide."""
+        return 2**20 if self.width >= BFLOAT16_CHANNELS else super().cpu_block_pixels
 
     @property
     def block_count(self) -> int:
@@ -89,10 +102,10 @@ class ResNet(Backbone):
         x = x.astype(self.dtype)
         if start == 0 < stop:
             size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
-            x = conv(x, self.width, size, stride, "conv1")
+            x = Conv(self.width, size, stride, self.dtype, name="conv1")(x)
             x = nn.relu(BatchNorm(self.groups, name="bn1")(x, trains(0)))
             if self.stem == "imagenet":
-                x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+                x = max_pool(x)
         make_block = nn.remat(Block, static_argnums=2) if self.remat else Block
         for number, (stage, i) in enumerate(self.layout[start:stop], start):
             x = make_block(
@@ -101,6 +114,7 @@ class ResNet(Backbone):
                 bottleneck=self.bottleneck,
                 groups=self.groups,
                 zero_last_scale=self.zero_last_scale,
+                dtype=self.dtype,
                 name=f"layer{stage + 1}_{i}",
             )(x, trains(number))
         return x

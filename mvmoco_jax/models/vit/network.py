@@ -52,12 +52,15 @@ class ViT(Backbone):
     layer_scale: bool = False
     epsilon: float = 1e-6
 
-    has_cpu_bfloat16: ClassVar[bool] = True
     unseen_options: ClassVar[tuple[str, ...]] = ("heads", "epsilon", "antialias", "span")
 
     @property
     def features(self) -> int:
         return self.features_per_width * self.width
+
+    @property
+    def has_cpu_bfloat16(self) -> bool:
+        return self.features >= 4 * HEAD_FEATURES
 
     @property
     def head_count(self) -> int:
