@@ -4,7 +4,7 @@ import argparse
 import os
 from importlib.metadata import version
 
-from benchmarks import costs, ours, races
+from benchmarks import costs, ours, pretrained, races
 from benchmarks.cases import PRESETS, SIZES, case
 from benchmarks.contest import apart
 from mvmoco_jax.data.threads import usable_cores
@@ -19,6 +19,8 @@ COSTS = {
         costs.dispatch,
         costs.growth,
         costs.start,
+        pretrained.embed,
+        pretrained.adapt,
     )
 }
 

@@ -16,10 +16,8 @@ from benchmarks.tables import show
 
 
 def _compare(title: str, rounds: int, entries: Mapping[str, Callable[[], Contestant]]) -> None:
-    show(
-        title,
-        contest([Entry(name, prepare) for name, prepare in entries.items()], rounds, warm=True),
-    )
+    named = [Entry(name, prepare, environment=ours.MALLOC) for name, prepare in entries.items()]
+    show(title, contest(named, rounds, warm=True))
 
 
 def presets(on_cpu: bool, rounds: int) -> None:

@@ -13,13 +13,8 @@ from pathlib import Path
 import jax
 from jax.experimental import topologies
 
-from benchmarks.programs import IMAGENET, collectives, compile_step, kernels
-from mvmoco_jax import load_config
-from mvmoco_jax.config.automatic import Pretrained, resolve
-from mvmoco_jax.config.fields import flatten
-from mvmoco_jax.config.schema import Settings
+from benchmarks.programs import OWN_IMAGES, collectives, compile_step, kernels, settings_of
 from mvmoco_jax.distributed.mesh import Devices
-from mvmoco_jax.interop.sources import load_weights
 from mvmoco_jax.training.memory import bytes_needed
 
 # The SXM card of 80 GB.
@@ -43,8 +38,6 @@ _CARD = {
     "block_dim_limit_z": 2**16 - 1,
     "cuda_compute_capability": "{ major: 9 }",
 }
-_IMAGES = {"cifar10": 50_000, "cifar100": 50_000, "digits": 1297}
-_OWN_IMAGES = 3000
 
 
 def described_devices(count: int) -> Devices:
@@ -62,25 +55,11 @@ def described_devices(count: int) -> Devices:
     return Devices(topology.devices)
 
 
-def settings_of(config: str, images: int | None) -> tuple[Settings, int]:
-    fields = flatten(load_config(config))
-    is_imagenet = fields["data.image_size"] == 224
-    images = images or _IMAGES.get(fields["data.name"], IMAGENET if is_imagenet else _OWN_IMAGES)
-    names = fields["model.weights"], fields["method.teacher"]
-    start, teacher = (
-        Pretrained(model.architecture, model.size)
-        if (model := name and load_weights(name))
-        else None
-        for name in names
-    )
-    return resolve(fields, images, None, lambda _: not is_imagenet, start, teacher), images
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.h100")
     parser.add_argument("--config", default="cifar100")
     parser.add_argument("--devices", type=int, default=1)
-    parser.add_argument("--images", type=int, help=f"default: its set's, or {_OWN_IMAGES:,}")
+    parser.add_argument("--images", type=int, help=f"default: its set's, or {OWN_IMAGES:,}")
     parser.add_argument("--hlo", type=Path, metavar="FILE", help="write the compiled text")
     args = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")

@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.cases import Case
 from benchmarks.contest import Contestant
 from mvmoco_jax.augment.recipes import Source
+from mvmoco_jax.cli.process import MALLOC_TUNABLES
 from mvmoco_jax.data.dataset import Images
 from mvmoco_jax.data.loaders.resident import resident_loader
 from mvmoco_jax.distributed.mesh import Devices
@@ -24,11 +25,12 @@ from mvmoco_jax.training.dispatch import dispatch_steps
 from mvmoco_jax.training.pretrain import Pretrainer
 from mvmoco_jax.workdir.workdir import Workdir
 
+MALLOC = {"GLIBC_TUNABLES": MALLOC_TUNABLES}  # as the command has it
+
 
 class Machine(NamedTuple):
     description: str
     on_cpu: bool
-    precision: str  # what "auto" means here
     rates: dict[str, float]  # of a large matrix product, in FLOP/s for each precision
 
 
@@ -41,7 +43,12 @@ def machine() -> Machine:
         turn = _waiting(partial(product, matrix, matrix)).turn
         rates[precision] = 2 * side**3 / min(timeit.repeat(turn, number=1, repeat=20))
     description = f"{devices}, jax {jax.__version__}"
-    return Machine(description, devices.are_cpus, devices.precision("auto"), rates)
+    return Machine(description, devices.are_cpus, rates)
+
+
+def precision(case: Case) -> str:
+    """What "auto" means for it here."""
+    return Pretrainer(case.config, case.inputs, case.length, Devices()).precision
 
 
 class _Run:

@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mvmoco_jax import load_config
 from mvmoco_jax.augment.recipes import InputFormat
+from mvmoco_jax.config.automatic import Pretrained, resolve
+from mvmoco_jax.config.fields import Fields, flatten
 from mvmoco_jax.config.schema import Settings
 from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.interop.sources import load_weights
 from mvmoco_jax.method.feeds import Crops, Epoch, Feed, KeptViews
 from mvmoco_jax.method.teacher import TEACHER
 from mvmoco_jax.models.backbone import Backbone
 from mvmoco_jax.optim.schedules import RunLength
 from mvmoco_jax.training.pretrain import Pretrainer
 
-IMAGENET = 1_281_167
+IMAGENET, OWN_IMAGES = 1_281_167, 3000
+_IMAGES = {"cifar10": 50_000, "cifar100": 50_000, "digits": 1297}
 _KINDS = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
 _COLLECTIVE = re.compile(rf" = (.*?) ({_KINDS})(-start)?\(")
 _ARRAY = re.compile(r"\b[a-z]+(\d*)\[([\d,]*)\]")
@@ -29,6 +34,22 @@ class Collective(NamedTuple):
     kind: str
     size: int  # of its result on one device, in bytes
     shapes: list[tuple[int, ...]]
+
+
+def settings_of(
+    config: str, images: int | None, changes: Fields | None = None
+) -> tuple[Settings, int]:
+    fields = flatten(load_config(config)) | (changes or {})
+    is_imagenet = fields["data.image_size"] == 224
+    images = images or _IMAGES.get(fields["data.name"], IMAGENET if is_imagenet else OWN_IMAGES)
+    names = fields["model.weights"], fields["method.teacher"]
+    start, teacher = (
+        Pretrained(model.architecture, model.size)
+        if (model := name and load_weights(name))
+        else None
+        for name in names
+    )
+    return resolve(fields, images, None, lambda _: not is_imagenet, start, teacher), images
 
 
 def trainer_for(settings: Settings, devices: Devices, images: int) -> Pretrainer:

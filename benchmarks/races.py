@@ -1,18 +1,22 @@
 """mvmoco against PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from benchmarks import ours
 from benchmarks.cases import Case
-from benchmarks.contest import Entry, apart, contest
+from benchmarks.contest import Contestant, Entry, apart, contest
 from benchmarks.tables import show
 
 PRECISIONS = ("float32", "bfloat16")
-# Keeps glibc from handing memory back between steps, which takes a tenth off a CPU's step.
-_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+# Keeps glibc from handing memory back between steps, and has it use huge pages.
+KEEP_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 def peer(module: str, function: str, *arguments: Any) -> Any:
@@ -26,10 +30,11 @@ def epochs(case: Case, machine: ours.Machine, rounds: int, precisions: Sequence[
             f"lightly {precision}",
             partial(peer, "pipeline", "prepare", case, precision),
             precision,
+            KEEP_MEMORY,
         )
         for precision in precisions
     ]
-    mine = Entry(f"mvmoco {machine.precision}", partial(ours.epoch, case), machine.precision)
+    mine = _ours(ours.epoch, case)
     _race(f"Whole epochs of {case.images:,} images", case, [mine, *peers], machine, rounds)
 
 
@@ -39,13 +44,18 @@ def steps(case: Case, machine: ours.Machine, rounds: int, precisions: Sequence[s
             f"PyTorch {precision}{', compiled' * compiled}",
             partial(peer, "step", "prepare", case, precision, compiled),
             precision,
-            _KEEP_MEMORY,
+            KEEP_MEMORY,
         )
         for precision in precisions
         for compiled in (False, True)
     ]
-    mine = Entry(f"mvmoco {machine.precision}", partial(ours.step, case), machine.precision)
+    mine = _ours(ours.step, case)
     _race("Steps", case, [mine, *peers], machine, rounds)
+
+
+def _ours(prepare: Callable[[Case], Contestant], case: Case) -> Entry:
+    precision = apart(partial(ours.precision, case))
+    return Entry(f"mvmoco {precision}", partial(prepare, case), precision, ours.MALLOC)
 
 
 def _race(
