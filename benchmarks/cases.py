@@ -55,6 +55,7 @@ class Case(NamedTuple):
 def case(size: str, preset: str, on_cpu: bool) -> Case:
     """On a CPU, the large networks get a smaller batch and a short epoch."""
     fields = flatten(load_config(f"{'small' if size == 'small' else 'cifar10'}:{preset}"))
+    fields["method.feature_steps"] = 0  # the peers have no such loss
     config = resolve(fields, images=10_000)  # the rates that this settles change no time
     if size == "small":
         return Case(config, 10_000, 20 if on_cpu else 78)

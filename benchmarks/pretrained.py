@@ -55,8 +55,9 @@ def _features(encoder: Encoder, folder: Path, most: int | None = None) -> Featur
 
 def _embedding(name: str, folder: Path) -> Contestant:
     encoder = _embedder(name, "auto")
-    _features(encoder, folder, most=128)
-    return Contestant(lambda: len(_features(encoder, folder)))
+    warm = partial(_features, encoder, folder, most=96 if encoder.devices.are_cpus else 384)
+    warm()
+    return Contestant(lambda: len(_features(encoder, folder)), warm=warm)
 
 
 def _least_cosine(name: str, folder: Path) -> float:
@@ -75,7 +76,7 @@ def embed(on_cpu: bool, rounds: int) -> None:
                 theirs = partial(peer, "embed", "prepare", network, folder, compiled)
                 title = "PyTorch bfloat16" + ", compiled" * compiled
                 entries.append(Entry(title, theirs, environment=KEEP_MEMORY))
-            results = contest(entries, rounds)
+            results = contest(entries, rounds, warm=True)
             rates = [f"{1 / result.median:,.0f}" for result in results]
             show(f"Embedding with {name}", results, images_a_second=rates)
             cosine = apart(partial(_least_cosine, name, folder))

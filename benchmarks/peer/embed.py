@@ -54,4 +54,8 @@ def prepare(network: str, folder: Path, compiled: bool) -> Contestant:
         return torch.as_tensor(forward((pixels - 114) / 58))
 
     encode(first)
-    return Contestant(lambda: len(torch.cat([*map(encode, loader)]).float().cpu()), device_peak)
+
+    def turn() -> int:
+        return len(torch.cat([*map(encode, loader)]).float().cpu())
+
+    return Contestant(turn, device_peak, lambda: encode(first))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mvmoco_jax.config.build import build_pairing, kept_bytes_per_view, shares_frozen_blocks
 from mvmoco_jax.config.fields import Fields, to_settings
+from mvmoco_jax.config.presets import DEFAULT_PRESET
 from mvmoco_jax.config.schema import MAX_KEPT_BYTES, Settings
 from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.models.families import make_backbone
@@ -20,6 +21,7 @@ _SMALLEST_SIZE, _SMALLEST_PRETRAINED_SIZE = 16, 64
 _FROM_SCRATCH = {"model.backbone": "resnet18", "model.width": 64}
 _KEPT_VIEWS, _ADAPTING_EPOCHS = 6, 8
 _TEACHER_FEATURES, _TEACHER_SCALE = 512, 3
+_FEATURE_STEPS = 1600  # it has been tried in runs of up to this length
 
 
 class Pretrained(NamedTuple):
@@ -60,6 +62,7 @@ def resolve(
     choices = {"data.loader": loader, "encoder.size": max(size, own_size), "encoder.crop": "whole"}
     length = RunLength.of(fields["epochs"], images, fields["batch_size"])
     fields = _with_rates(_filled(fields, choices), length.total_steps)
+    fields = _with_feature_loss(fields, length.total_steps)
     if fields["data.kept_views"] == AUTO:
         kept = _kept_views(to_settings(fields | {"data.kept_views": 0}), images)
         fields = fields | {"data.kept_views": kept}
@@ -155,6 +158,14 @@ def _with_rates(fields: Fields, steps: int) -> Fields:
     )
     decay = float(f"{min(10 / max(peak * steps, 1), 0.3):.3g}") if muon and not pretrained else 5e-4
     return _filled(fields, {"method.momentum": round(momentum, 4), "optimizer.weight_decay": decay})
+
+
+def _with_feature_loss(fields: Fields, steps: int) -> Fields:
+    """Only for the tuned recipe, from scratch."""
+    recipe = fields["preset"], fields["optimizer.name"], fields["method.objective"]
+    is_helped = fields["model.weights"] or fields["method.teacher"]
+    is_used = recipe == (DEFAULT_PRESET, "muon", "info_nce") and not is_helped
+    return _filled(fields, {"method.feature_steps": min(steps, _FEATURE_STEPS) if is_used else 0})
 
 
 def _given(fields: Fields, name: str, otherwise: int) -> int:

@@ -144,6 +144,7 @@ def build_method(settings: Settings, length: RunLength, precision: str) -> Metho
     targets = build_targets(settings, network)
     terms = sum(q.weight * targets[key.target].weight for q in pairing.queries for key in q.keys)
     scales = {"mean": 1 / terms, "sum": 1.0, "two_tau": 2 * method.temperature}
+    fading = optax.polynomial_schedule(1.0, 0.0, power=2, transition_steps=method.feature_steps)
     return Method(
         network=network,
         optimizer=build_optimizer(settings, length, precision),
@@ -156,6 +157,7 @@ def build_method(settings: Settings, length: RunLength, precision: str) -> Metho
         mask_own_image=method.mask_own_image,
         pairing=pairing,
         loss_scale=scales[method.loss_scale],
+        feature_weight=fading if method.feature_steps else None,
     )
 
 

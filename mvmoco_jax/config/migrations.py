@@ -24,6 +24,7 @@ _BEFORE_THEY_EXISTED: Fields = {
     "model.teacher_head": "1024 bn relu",
     "encoder.crop": "centre",
     "encoder.blend": 1.0,
+    "method.feature_steps": 0,
     "method.shuffle": "random",
     "method.teacher": "",
     "method.teacher_size": 0,
@@ -35,6 +36,7 @@ _NOW_CHOSEN = (
     "model.options",
     "encoder.size",
     "encoder.crop",
+    "method.feature_steps",
     "method.teacher_size",
     "method.teacher_features",
 )

@@ -245,6 +245,12 @@ class MethodSettings:
         True, "each target's view makes queries, whatever `method.symmetric` is"
     )
     temperature: float = setting(0.2, "InfoNCE's τ", POSITIVE, auto=True)
+    feature_steps: int = setting(
+        AUTO,
+        "a further loss, on the backbone's own features, fades over so many steps; 0 for none",
+        _STEPS,
+        auto=True,
+    )
     loss_scale: str = setting(
         "mean", "the terms' mean, their sum, or 2τ times that", one_of(("mean", "sum", "two_tau"))
     )

@@ -1,6 +1,8 @@
 """Images to embeddings: a backbone's pooled features."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -64,18 +66,33 @@ class Encoder:
         return features
 
     def encode_fitted(self, images: Iterable[Pixels], most: int) -> Features:
-        """Takes up to `most` images of the input size, and holds one block of them at a time."""
+        """Takes up to `most` images of the input size, and holds few blocks of them at a time."""
         features, done = np.empty((most, self._width), np.float32), 0
         remaining, block = iter(images), self._block(most)
-        while part := list(islice(remaining, block)):
-            features[done : done + len(part)] = self._encode_block(part, block)[: len(part)]
-            done += len(part)
+
+        def encode(start: int, part: list[Pixels]) -> None:
+            features[start : start + len(part)] = self._encode_block(part, block)[: len(part)]
+
+        # A second block fills the gaps that one leaves. Several devices must agree on an order.
+        at_once, running = 2 if self.devices.count == 1 else 1, deque[Future[None]]()
+        with ThreadPoolExecutor(at_once) as pool:
+            while part := list(islice(remaining, block)):
+                if done:
+                    running.append(pool.submit(encode, done, part))
+                else:  # it compiles, which Ctrl-C must be able to end
+                    encode(done, part)
+                done += len(part)
+                if len(running) > at_once:
+                    running.popleft().result()
+        for future in running:
+            future.result()
         return features[:done]
 
     def with_precision(self, precision: str) -> Self:
         """It takes the values of the setting `precision`."""
         dtype = jnp.dtype(self.devices.precision(precision, self.backbone.has_cpu_bfloat16))
-        return replace(self, backbone=self.backbone.clone(dtype=dtype))
+        backbone = self.backbone.clone(dtype=dtype, float32_maps=self.devices.are_cpus)
+        return replace(self, backbone=backbone)
 
     @cached_property
     def _placed(self) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import optax
 
+from mvmoco_jax.method.method import Encoded
 from mvmoco_jax.method.state import Frozen, Params, State
 from mvmoco_jax.models.network import Network
 
@@ -26,7 +27,8 @@ def move_targets(
 
 def ema_keys(
     network: Network, copy: int, state: State, frozen: Frozen, view: jax.Array, ids: jax.Array
-) -> Any:
+) -> Encoded:
     """With its first two arguments bound, the `Target.encode` of that EMA copy."""
     variables = state.variables(frozen, state.targets[copy])
-    return network.apply(variables, view, method=Network.project)
+    projected: Any = network.apply(variables, view, method=Network.project)
+    return Encoded(*projected)

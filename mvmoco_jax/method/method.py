@@ -13,13 +13,18 @@ from mvmoco_jax.method.state import Frozen, State
 from mvmoco_jax.models.network import Network
 
 
+class Encoded(NamedTuple):
+    keys: jax.Array  # [batch, dimensions]
+    features: jax.Array | None = None  # before the projector, if it has the online backbone's
+
+
 class Target(NamedTuple):
     """A source of keys. Target `i` has queue `i`, and the views that `Pairing.keys` gives it.
 
     Attributes:
-        encode: from a view `[batch, height, width, channels]` and its images' ids to keys
-            `[batch, dimensions]` of any length. An EMA copy finds its weights in the state, and a
-            teacher its keys among the frozen ones.
+        encode: from a view `[batch, height, width, channels]` and its images' ids to keys of any
+            length. An EMA copy finds its weights in the state, and a teacher its keys among the
+            frozen ones.
         objective: the loss between the queries and these keys.
         shuffled: it sees the batch in a random order, as batch-norm groups require.
         interleaved: instead, it takes a row from each of so many groups in turn. 0 for none.
@@ -27,7 +32,7 @@ class Target(NamedTuple):
         weight: of each of its terms.
     """
 
-    encode: Callable[[State, Frozen, jax.Array, jax.Array], jax.Array]
+    encode: Callable[[State, Frozen, jax.Array, jax.Array], Encoded]
     objective: Objective
     shuffled: bool = False
     head: str = "predictor"
@@ -48,3 +53,4 @@ class Method:
     mask_own_image: bool
     pairing: Pairing
     loss_scale: float
+    feature_weight: optax.Schedule | None = None  # of the loss on the backbone's own features

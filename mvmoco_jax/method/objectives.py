@@ -18,6 +18,8 @@ import jax.numpy as jnp
 
 Metrics = dict[str, jax.Array]
 
+_FEATURE_TEMPERATURE = 0.1  # stored runs depend on it
+
 
 class Negatives(NamedTuple):
     vectors: jax.Array  # [negatives, dimensions]
@@ -52,6 +54,16 @@ def byol(queries: jax.Array, keys: jax.Array, negatives: Negatives, temperature:
 
 
 OBJECTIVES: dict[str, Callable[..., Term]] = {"info_nce": info_nce, "byol": byol}
+
+
+def feature_loss(queries: jax.Array, keys: jax.Array) -> jax.Array:
+    """InfoNCE within the batch, on the backbones' own features, each side about its mean.
+
+    It needs no head, and so teaches the backbone while the heads are still random.
+    """
+    queries, keys = normalise(queries - queries.mean(axis=(0, 1))), normalise(keys - keys.mean(0))
+    others = Negatives(keys, jnp.eye(len(keys), dtype=bool))
+    return info_nce(queries, keys, others, _FEATURE_TEMPERATURE).loss
 
 
 def normalise(vectors: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """One update of momentum contrast, for every method. It has no randomness of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import chex
@@ -10,8 +10,8 @@ import optax
 
 from mvmoco_jax.method.ema import move_targets
 from mvmoco_jax.method.feeds import Shard
-from mvmoco_jax.method.method import Method, Target
-from mvmoco_jax.method.objectives import Metrics, Negatives, normalise, spread
+from mvmoco_jax.method.method import Encoded, Method, Target
+from mvmoco_jax.method.objectives import Metrics, Negatives, feature_loss, normalise, spread
 from mvmoco_jax.method.patches import combine, divide
 from mvmoco_jax.method.queries import Variant, encode
 from mvmoco_jax.method.queue import Queues, enqueue
@@ -52,12 +52,13 @@ def update(
     state = state._replace(targets=move_targets(state.targets, state.params, momentum))
 
     # 2. Keys.
-    keys = {
+    encoded = {
         key: encode_keys(
             method.targets[key.target], state, frozen, views[key.view], ids, order, shard
         )
         for key, order in zip(method.pairing.keys, orders, strict=True)
     }
+    keys = {key: each.keys for key, each in encoded.items()}
 
     # Each device gets all keys. Joined to split ones, a queue would be split and gathered again.
     gathered = {key: shard(vectors, whole=True) for key, vectors in keys.items()}
@@ -67,7 +68,7 @@ def update(
         for source in method.pairing.queries:
             # 3. Queries.
             inputs = [views[i] for i in source.views]
-            queries, changed = method.network.apply(
+            (queries, features), changed = method.network.apply(
                 variables, inputs, source.variant, method=encode_queries, mutable=["batch_stats"]
             )
             variables = {**variables, **changed}
@@ -78,6 +79,9 @@ def update(
                 term = target.objective(queries[target.head], keys[key], negatives)
                 losses.append(source.weight * target.weight * term.loss)
                 metrics.append(term.metrics)
+                if method.feature_weight and (theirs := encoded[key].features) is not None:
+                    direct = feature_loss(features, shard(theirs, whole=True))
+                    losses.append(source.weight * method.feature_weight(state.step) * direct)
         return method.loss_scale * jnp.stack(losses).sum(), (variables["batch_stats"], metrics)
 
     # 5. Update the online network.
@@ -107,17 +111,23 @@ def encode_keys(
     ids: jax.Array,
     order: jax.Array,
     shard: Shard,
-) -> jax.Array:
-    """Unit vectors `[batch, dimensions]`."""
+) -> Encoded:
+    """In the batch's own order, and with keys of unit length."""
+
+    def encode_in(arrange: Callable[[jax.Array], jax.Array], restore: Any) -> Encoded:
+        # Without `shard`, every device would encode the whole shuffled batch.
+        keys, features = target.encode(state, frozen, shard(arrange(view)), arrange(ids))
+        encoded: Encoded = jax.tree.map(restore, Encoded(normalise(keys), features))
+        return encoded
+
     if groups := target.interleaved:  # each device sends only its own rows, once
-        view, ids = (shard(_interleave(rows, groups)) for rows in (view, ids))
-        keys = normalise(target.encode(state, frozen, view, ids))
-        return shard(_interleave(keys, len(keys) // groups))
-    if not target.shuffled:  # any indexing would send the whole view to every device
-        return shard(normalise(target.encode(state, frozen, view, ids)))
-    # Without `shard`, every device would encode the whole shuffled batch.
-    keys = normalise(target.encode(state, frozen, shard(view[order]), ids[order]))
-    return shard(keys[jnp.argsort(order)])
+        return encode_in(
+            lambda rows: _interleave(rows, groups),
+            lambda rows: shard(_interleave(rows, len(rows) // groups)),
+        )
+    if target.shuffled:
+        return encode_in(lambda rows: rows[order], lambda rows: shard(rows[jnp.argsort(order)]))
+    return encode_in(lambda rows: rows, shard)  # indexing would send the whole view to every device
 
 
 def _interleave(rows: jax.Array, groups: int) -> jax.Array:
@@ -126,7 +136,7 @@ def _interleave(rows: jax.Array, groups: int) -> jax.Array:
 
 def encode_queries(
     network: Network, inputs: Sequence[jax.Array], variant: Variant
-) -> dict[str, jax.Array]:
+) -> tuple[dict[str, jax.Array], jax.Array]:
     """Fast-MoCo's divide, encode and combine, and then one call of the heads.
 
     Args:
@@ -135,7 +145,8 @@ def encode_queries(
         variant: the grid, and how many patches make a query.
 
     Returns:
-        For each head, unit vectors `[batch, queries of an image, dimensions]`.
+        For each head, unit vectors `[batch, queries of an image, dimensions]`. And likewise
+        the features that they come from.
     """
     backbone, features = network.backbone, []
     for images in inputs:
@@ -144,7 +155,8 @@ def encode_queries(
         features.append(encoded.reshape(-1, variant.patches // len(inputs), backbone.features))
     combined = combine(jnp.concatenate(features, axis=1), variant.subset)
     queries = network.queries(combined.reshape(-1, backbone.features))
-    return {head: normalise(x).reshape(*combined.shape[:2], -1) for head, x in queries.items()}
+    shape = *combined.shape[:2], -1
+    return {head: normalise(x).reshape(shape) for head, x in queries.items()}, combined
 
 
 def _negatives(

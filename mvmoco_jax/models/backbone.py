@@ -33,6 +33,7 @@ class Backbone(nn.Module):
     takes_activations: bool = False  # in place of images: those that `activations` gives
     remat: bool = False  # keep only each block's input, and compute the rest again for gradients
     dtype: DTypeLike = jnp.float32
+    float32_maps: bool = False  # only the operands of products take `dtype`, which suits a CPU
 
     has_stages: ClassVar[bool] = False  # its `stages` gives the feature maps on the way
     unseen_options: ClassVar[tuple[str, ...]] = ()  # own fields that its tensors do not show

@@ -23,9 +23,10 @@ class Network(nn.Module):
         features: jax.Array = self.backbone(images, train)
         return features
 
-    def project(self, images: jax.Array) -> jax.Array:
-        """Images to keys, before normalisation."""
-        return self.projector(self.encode(images), train=True)
+    def project(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Images to keys, before normalisation, and to the features that those come from."""
+        features = self.encode(images)
+        return self.projector(features, train=True), features
 
     def predict(self, features: jax.Array) -> jax.Array:
         """Pooled features to queries, before normalisation."""

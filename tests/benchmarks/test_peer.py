@@ -26,7 +26,7 @@ pytestmark = pytest.mark.torch
 
 # With four channels, PyTorch 2.14 gets a channels-last gradient wrong on CPUs without AVX-512.
 SHRUNK = TINY | {"model.width": 8, "method.queue_size": 32, "optimizer.schedule": "constant"}
-SHRUNK |= {"optimizer.warmup_epochs": 0}
+SHRUNK |= {"optimizer.warmup_epochs": 0, "method.feature_steps": 0}
 
 
 @pytest.mark.parametrize("preset", ["mvmoco_plain", "fast_moco", "mvmoco"])

@@ -198,14 +198,15 @@ class TestHuggingFace:
         expected = theirs(images).detach().numpy()
         np.testing.assert_allclose(features, expected, atol=1e-4 * expected.max())
 
-    @pytest.mark.skipif(not IN_CI, reason="it downloads 47 MB; set CI=true")
-    def test_embeddings_in_bfloat16_are_near_those_in_float32(self, tmp_path):
+    @pytest.mark.skipif(not IN_CI, reason="it downloads 150 MB; set CI=true")
+    @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "microsoft/resnet-50"])
+    def test_embeddings_in_bfloat16_are_near_those_in_float32(self, name, tmp_path):
         for i, photo in enumerate(load_sample_images().images):
-            Image.fromarray(photo).save(tmp_path / f"{i}.png")
+            Image.fromarray(photo[20:170, 30:230]).save(tmp_path / f"{i}.png")
         rows = []
         for precision in ("bfloat16", "float32"):
             flags = f"--precision={precision}", f"--out={tmp_path / precision}"
-            assert main(["embed", "timm/resnet18.a1_in1k", str(tmp_path), *flags]) == 0
+            assert main(["embed", name, str(tmp_path), *flags]) == 0
             rows.append(normalise(np.load(tmp_path / precision)["embeddings"]))
         assert not np.array_equal(*rows)
         assert np.sum(rows[0] * rows[1], axis=1).min() > 0.999

@@ -78,7 +78,7 @@ def made(config, views):
     network = SimpleNamespace(backbone=backbone, queries=lambda features: {"predictor": features})
     with patch.object(update_module, "normalise", lambda queries: queries):
         queries = [encode_queries(network, [views[i] for i in s.views], s.variant) for s in sources]
-    return [each["predictor"] for each in queries], backbone.shown
+    return [heads["predictor"] for heads, _ in queries], backbone.shown
 
 
 def shrunk(case, **fields):
@@ -113,7 +113,7 @@ def test_a_resnet_takes_each_at_the_papers_size(case):
     def queries(network, views):
         sources = build_pairing(config.method).queries
         each = [encode_queries(network, [views[i] for i in s.views], s.variant) for s in sources]
-        return jnp.hstack([heads["predictor"] for heads in each])
+        return jnp.hstack([heads["predictor"] for heads, _ in each])
 
     start = partial(network.init_with_output, method=queries)
     assert jax.eval_shape(start, jax.random.key(0), views)[0].shape == (2, CASES[case][1], 8)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.build import build_views
@@ -15,7 +16,7 @@ from mvmoco_jax.data.loaders.streaming import crop_view
 from mvmoco_jax.data.statistics import mean_and_deviation
 from mvmoco_jax.distributed.mesh import Devices
 from mvmoco_jax.inference.encoder import Encoder
-from mvmoco_jax.method.method import Target
+from mvmoco_jax.method.method import Encoded, Target
 from mvmoco_jax.method.objectives import Term, byol
 from mvmoco_jax.method.step import initial_state, repeat
 from mvmoco_jax.method.update import update
@@ -45,7 +46,7 @@ def method(monkeypatch):
 
 def test_a_teacher_is_a_target_with_frozen_weights_and_its_own_objective(method):
     def teach(state, frozen, images, ids):
-        return images.mean(axis=(1, 2)) @ frozen["teacher"]
+        return Encoded(images.mean(axis=(1, 2)) @ frozen["teacher"])
 
     def distance(queries, keys, negatives):
         loss = ((queries[:, 0] - keys) ** 2).sum(axis=1).mean()
@@ -112,3 +113,21 @@ def test_five_channels_are_measured_cropped_trained_on_and_encoded(tmp_path):
     encode = Encoder(trainer.method.network.backbone, state.backbone(frozen), inputs)
     darker = Images.of(pixels * np.uint8([1, 1, 1, 1, 0]), "train")
     assert not np.allclose(encode(images), encode(darker))
+
+
+@pytest.mark.parametrize(("step", "weight"), [(0, 1), (5, 0.25), (10, 0), (30, 0)])
+def test_the_loss_on_the_features_is_added_and_fades(monkeypatch, step, weight):
+    monkeypatch.setitem(BACKBONES, "resnet10", MeanPixel)
+    fields = {"method.queue_size": 8, "method.grid": 1, "method.subset": 1}
+    totals = []
+    for steps in (0, 10):
+        method = method_of(resolved("small", fields | {"method.feature_steps": steps}))
+        state = initial_state(method, 3, jax.random.key(0))[0]._replace(step=jnp.int32(step))
+        _, metrics = jax.jit(partial(update, method))(
+            state, {}, VIEWS[:2], IDS, np.tile(IDS, (2, 1))
+        )
+        totals.append(metrics["loss"])
+    first, second = (unit(view[:, 0, 0] - view[:, 0, 0].mean(axis=0)) for view in VIEWS[:2])
+    logits = first @ second.T / 0.1
+    expected = -np.mean([np.diag(log_softmax(logits, axis)) for axis in (0, 1)])
+    assert totals[1] - totals[0] == pytest.approx(weight * expected, rel=1e-4, abs=1e-5)

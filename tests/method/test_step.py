@@ -144,7 +144,7 @@ def test_the_even_shuffle_deals_each_group_out_to_all():
 
     def keys(method, order):
         encode = partial(encode_keys, method.targets[0], shard=lambda rows: rows)
-        return jax.jit(encode)(state, {}, view, ids, order)
+        return np.hstack(jax.jit(encode)(state, {}, view, ids, order))
 
     np.testing.assert_allclose(keys(even, ids), keys(random, dealt), atol=1e-5)
     assert abs(keys(even, ids) - keys(random, ids)).max() > 0.01

@@ -107,6 +107,12 @@ def _layer(algorithm: _Algorithm, dtype: DTypeLike, x: jax.Array, weights: jax.A
     if isinstance(algorithm, _Unfolded) and _stock_is_faster(algorithm, dtype, x, weights):
         size, stride = algorithm
         return stock(x, weights.reshape(size, size, x.shape[-1], -1), stride)
+    if algorithm == _Unfolded(1, algorithm.step) and dtype == jnp.bfloat16:
+        # Rounding what all pixels share would shift them all alike, and so survive the pooling.
+        x = x[:, :: algorithm.step, :: algorithm.step]
+        shared = x.mean(axis=(1, 2), keepdims=True)
+        varying = product((x - shared).reshape(-1, x.shape[-1]), weights, dtype)
+        return varying.reshape(*x.shape[:3], -1) + shared @ weights
     rounded = weights.astype(dtype)
 
     def block(_: None, x: jax.Array) -> tuple[None, jax.Array]:
@@ -115,13 +121,23 @@ def _layer(algorithm: _Algorithm, dtype: DTypeLike, x: jax.Array, weights: jax.A
     return _scan(block, None, _block_count(algorithm, x, weights), x)[1]
 
 
+def _layer_and_operands(
+    algorithm: _Algorithm, dtype: DTypeLike, x: jax.Array, weights: jax.Array
+) -> Any:
+    """Windows that fit the cache are kept. Larger ones are faster to make again."""
+    if _block_count(algorithm, x, weights) > 1:
+        return _layer(algorithm, dtype, x, weights), (x, weights, None)
+    windows = algorithm.into(x)
+    return algorithm.back(product(windows, weights, dtype), x.shape), (x, weights, windows)
+
+
 def _gradients(algorithm: _Algorithm, dtype: DTypeLike, operands: Any, grad: jax.Array) -> Any:
-    """The windows are made again, which is faster than keeping them."""
-    x, weights = operands
+    x, weights, kept = operands
     transposed, apart = weights.mT.astype(dtype), jax.lax.optimization_barrier
 
     def block(total: jax.Array, x: jax.Array, grad: jax.Array) -> Any:
         windows, to_pixels = jax.vjp(algorithm.into, x)
+        windows = windows if kept is None else kept
         products = jnp.zeros((*windows.shape[:-1], weights.shape[-1]))
         (grad,) = jax.vjp(partial(algorithm.back, like=x.shape), products)[1](grad)
         # bfloat16 needs a transposed copy, which pays only for the narrower side of one matrix.
@@ -135,7 +151,7 @@ def _gradients(algorithm: _Algorithm, dtype: DTypeLike, operands: Any, grad: jax
     return _scan(block, jnp.zeros_like(weights), _block_count(algorithm, x, weights), x, grad)[::-1]
 
 
-_layer.defvjp(lambda *a: (_layer(*a), a[2:]), _gradients)
+_layer.defvjp(_layer_and_operands, _gradients)
 
 
 def _stock_is_faster(layer: _Unfolded, dtype: DTypeLike, x: jax.Array, weights: jax.Array) -> bool:

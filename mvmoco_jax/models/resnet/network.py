@@ -99,7 +99,7 @@ class ResNet(Backbone):
             learns = train and not self.frozen_statistics and block >= self.frozen_blocks
             return learns or self.is_initializing()
 
-        x = x.astype(self.dtype)
+        x = x.astype("float32" if self.float32_maps else self.dtype)
         if start == 0 < stop:
             size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
             x = Conv(self.width, size, stride, self.dtype, name="conv1")(x)
