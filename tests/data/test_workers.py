@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import psutil
+import pytest
 
 from mvmoco_jax.data.loaders import workers
 from mvmoco_jax.data.loaders.streaming import StreamingLoader
@@ -17,6 +18,8 @@ from mvmoco_jax.distributed.mesh import Devices
 from tests.data.test_streaming import PICTURES, VIEWS, batches
 from tests.support import ROOT, write_pictures
 from tests.support.files import load
+
+pytestmark = pytest.mark.skipif(not workers.SHARED_MEMORY.is_dir(), reason="it needs /dev/shm")
 
 # As users write them: it has no guard, so a worker must not run it again.
 SCRIPT = """
@@ -54,8 +57,8 @@ def test_only_a_portable_set_is_read_in_other_processes():
 
 def test_processes_need_many_workers_and_shared_memory():
     room = shutil.disk_usage(workers.SHARED_MEMORY).free
-    assert [workers.process_count(count, 1000) for count in (2, 7, 8, 96)] == [0, 0, 2, 24]
-    assert workers.process_count(8, room // 8) == 0
+    assert [workers.process_count(count, 1000, 1) for count in (2, 7, 8, 96)] == [0, 0, 2, 24]
+    assert workers.process_count(8, room // 8, 1) == workers.process_count(8, 1000, room) == 0
 
 
 def test_workers_outlast_a_signal_to_the_whole_job_but_not_their_run(tmp_path):

@@ -17,15 +17,18 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-AHEAD = 4  # results that each worker holds
+_AHEAD = 4  # results that each worker holds
 SHARED_MEMORY = Path("/dev/shm")
 _THREADS = 4  # in a process; more would wait for its interpreter
 
 
-def process_count(workers: int, result_bytes: int) -> int:
-    """0 if threads are enough, or if shared memory is too small, as in Docker by default."""
+def process_count(workers: int, result_bytes: int, held: int) -> int:
+    """0 if threads are enough, or if shared memory is too small, as in Docker by default.
+
+    The caller holds up to `held` results at once.
+    """
     room = shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else 0
-    is_worth_it = workers >= 2 * _THREADS and room >= 2 * AHEAD * workers * result_bytes
+    is_worth_it = workers >= 2 * _THREADS and room >= (held + _AHEAD * workers) * result_bytes
     return workers // _THREADS if is_worth_it else 0
 
 
@@ -39,7 +42,7 @@ def read_ahead(
     results = (
         grain.MapDataset.range(numbers.start, numbers.stop)
         .map(_PickledOnce(read) if processes else read)
-        .to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=AHEAD * threads))
+        .to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=_AHEAD * threads))
     )
     if not processes:
         with closing(iter(results)) as iterator:
