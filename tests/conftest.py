@@ -30,6 +30,8 @@ from tests.support import (
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# Stored runs and tolerances are a CPU's. `benchmarks/gpu_suite.sh` has the tests for a GPU.
+jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
 
 
 def pytest_addoption(parser):
@@ -71,7 +73,6 @@ def environment(made_once):
     options = {
         "jax_compilation_cache_dir": str(made_once("compiled")[0]),
         "jax_persistent_cache_min_compile_time_secs": 0.05,
-        "jax_default_matmul_precision": "highest",
         "jax_disable_most_optimizations": True,
     }
     for name, value in options.items():

@@ -64,8 +64,7 @@ def _batch(config: Settings, place: torch.device) -> tuple[list[Tensor], Tensor]
 
 def prepare(case: Case, precision: str, compiled: bool) -> Contestant:
     torch.backends.cudnn.benchmark = True
-    if device().type == "cuda":
-        torch.set_float32_matmul_precision("high")  # TF32, which JAX uses too
+    torch.set_float32_matmul_precision("high")  # TF32 on a GPU
     step, batch = TunedStep(case.config, device(), precision), _batch(case.config, device())
     if compiled:
         mode = "reduce-overhead" if device().type == "cuda" else None

@@ -407,7 +407,7 @@ class Settings:
         AUTO,
         "of the networks' arithmetic. `auto` is bfloat16 on TPUs, and on GPUs from Ampere on. "
         "So it is on a CPU that has it, but for narrow networks. "
-        "Weights, statistics, loss and evaluation are always float32",
+        "`float32` is exact on every device. Weights, statistics and evaluation always have it",
         one_of(PRECISIONS),
     )
     log_every_steps: int = setting(

@@ -43,10 +43,22 @@ class Devices:
         hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
         return f"{self.count} x {self.first.device_kind}{hosts}"
 
-    def jit(self, function: Callable[..., Any], *, once: bool = False, **options: Any) -> Any:
-        """`jax.jit` over the mesh, with replicated results."""
+    def jit(
+        self,
+        function: Callable[..., Any],
+        *,
+        once: bool = False,
+        exact: bool = True,
+        **options: Any,
+    ) -> Any:
+        """`jax.jit` over the mesh, with replicated results.
+
+        Unless it is `exact`, a GPU multiplies float32 matrices in TF32, and a TPU in bfloat16.
+        """
         if self.are_cpus:
             options["compiler_options"] = _CPU_OPTIONS_ONCE if once else _CPU_OPTIONS
+        if exact:
+            function = jax.default_matmul_precision("highest")(function)
         return jax.jit(function, out_shardings=self.replicated, **options)
 
     def replicate(self, tree: Any) -> Any:

@@ -8,6 +8,7 @@ from mvmoco_jax.config.schema import MAX_BATCH_SIZE, MAX_EPOCHS
 from mvmoco_jax.data.dataset import Dataset
 from mvmoco_jax.data.sources import absolute_labels, load_dataset
 from mvmoco_jax.distributed import hosts
+from mvmoco_jax.distributed.sharing import sharing_accelerators
 from mvmoco_jax.errors import Diverged, UserError
 from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
 from mvmoco_jax.evaluate.scores import Evaluator, Results
@@ -24,6 +25,7 @@ from mvmoco_jax.workdir.workdir import PROTOCOL_RUNS, Workdir
 
 @logging_left_alone()
 @hosts.quiet_unless_primary()
+@sharing_accelerators()
 def evaluate_workdir(
     workdir: PathLike,
     step: int | None = None,

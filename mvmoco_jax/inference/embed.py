@@ -16,6 +16,7 @@ from mvmoco_jax.data.sources import every_image
 from mvmoco_jax.data.sources.pictures import describe_rules
 from mvmoco_jax.data.sources.tfds import SCHEME
 from mvmoco_jax.data.threads import in_threads, usable_cores
+from mvmoco_jax.distributed.sharing import sharing_accelerators
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike, atomic_write
 from mvmoco_jax.inference.encoder import Encoder, Features
@@ -27,6 +28,7 @@ _LONE_RULE = "values by the smallest usual scale that holds them. For one scale,
 _BLANK = "only one flat colour. If their values lie outside the encoder's range, give --range"
 
 
+@sharing_accelerators()
 def embed(
     name: PathLike,
     images: PathLike,

@@ -19,6 +19,7 @@ from mvmoco_jax.data.dataset import Images
 from mvmoco_jax.data.pixels import Pixels, fit
 from mvmoco_jax.data.threads import in_threads, usable_cores
 from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.distributed.sharing import sharing_accelerators
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike
 from mvmoco_jax.inference.opening import open_encoder
@@ -119,11 +120,10 @@ def _jitted(backbone: Backbone, inputs: InputFormat, devices: Devices) -> Any:
     rest = backbone.clone(takes_activations=True)
 
     def encode(variables: Sequence[Variables], images: jax.Array) -> Any:
-        with jax.default_matmul_precision("highest"):
-            x = inputs.normalise(images / 255)
-            shared = backbone.apply(variables[0], x, method=Backbone.activations)
-            features: list[Any] = [rest.apply(each, shared, train=False) for each in variables]
-            return jnp.concatenate(features, axis=1)
+        x = inputs.normalise(images / 255)
+        shared = backbone.apply(variables[0], x, method=Backbone.activations)
+        features: list[Any] = [rest.apply(each, shared, train=False) for each in variables]
+        return jnp.concatenate(features, axis=1)
 
     return devices.jit(encode)
 
@@ -136,6 +136,7 @@ def fitted(images: Images, inputs: InputFormat) -> Iterator[Pixels]:
 
 
 @logging_left_alone()
+@sharing_accelerators()
 def load_encoder(
     workdir: PathLike, step: int | None = None, size: int | None = None, precision: str = "float32"
 ) -> Callable[[Pixels | Sequence[Pixels]], Features]:

@@ -1,5 +1,6 @@
 """`mvmoco export`: an encoder, as a file or a folder for another tool."""
 
+from mvmoco_jax.distributed.sharing import sharing_accelerators
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike, write_atomically
 from mvmoco_jax.inference.opening import open_encoder
@@ -10,6 +11,7 @@ from mvmoco_jax.models.families import family_of
 from mvmoco_jax.terminal import say
 
 
+@sharing_accelerators()
 def export(
     encoder: PathLike, format: str, out: PathLike, step: int | None = None, size: int | None = None
 ) -> str:

@@ -83,7 +83,7 @@ def _similarities(
     chex.assert_shape(queries, (len(keys), None, keys.shape[1]))
     chex.assert_shape(negatives.vectors, (None, keys.shape[1]))
     positive = jnp.sum(queries * keys[:, None], axis=-1)
-    negative = jnp.einsum("isd,nd->isn", queries, negatives.vectors, precision="highest")
+    negative = jnp.einsum("isd,nd->isn", queries, negatives.vectors)
     if negatives.excluded is not None:
         chex.assert_shape(negatives.excluded, (len(keys), len(negatives.vectors)))
         negative = jnp.where(negatives.excluded[:, None], -jnp.inf, negative)

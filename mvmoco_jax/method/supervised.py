@@ -46,8 +46,7 @@ def initial_state(
 
 
 def _logits(params: Params, features: jax.Array) -> jax.Array:
-    head = params["head"]
-    result: jax.Array = jnp.dot(features, head["kernel"], precision="highest") + head["bias"]
+    result: jax.Array = features @ params["head"]["kernel"] + params["head"]["bias"]
     return result
 
 

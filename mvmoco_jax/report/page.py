@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from mvmoco_jax.config.fields import flatten
+from mvmoco_jax.distributed.sharing import sharing_accelerators
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.evaluate import summary
 from mvmoco_jax.evaluate.stored import own_dataset
@@ -25,6 +26,7 @@ _CHARTS = {
 }
 
 
+@sharing_accelerators()
 def write_report(workdirs: Sequence[PathLike], out: PathLike | None = None) -> Path:
     """By default the page is `report.html`: in a lone workdir on a disk, or else here."""
     places = [Workdir(workdir) for workdir in workdirs]

@@ -22,13 +22,11 @@ from mvmoco_jax.terminal import progress
 from mvmoco_jax.training.trainer import Trainer
 
 
-def kept_views_loader(
-    trainer: Trainer, precision: str, images: Images, variables: Variables
-) -> EpochLoader:
+def kept_views_loader(trainer: Trainer, images: Images, variables: Variables) -> EpochLoader:
     """The views depend only on the seed, so a resumed run draws the same again."""
     settings, devices, count = trainer.settings, trainer.devices, len(images)
     view = trainer.views[0]._replace(number=settings.data.kept_views)
-    backbone = build_backbone(settings, precision)
+    backbone = build_backbone(settings, trainer.precision)
     block = devices.block(count, backbone.cpu_block_pixels // (view.number * math.prod(view.shape)))
     rows, key = devices.own_rows(block), stream_key(settings.seed, Stream.KEPT_VIEWS)
 

@@ -23,17 +23,18 @@ class Pretrainer(Trainer):
         self, settings: Settings, inputs: InputFormat, length: RunLength, devices: Devices
     ) -> None:
         on_cpus_too = build_backbone(settings).has_cpu_bfloat16
-        self.precision = devices.precision(settings.precision, on_cpus_too)
-        self.method, views = build_method(settings, length, self.precision), build_views(settings)
+        precision = devices.precision(settings.precision, on_cpus_too)
+        self.method, views = build_method(settings, length, precision), build_views(settings)
         step = partial(train_step, self.method, views, inputs, devices.shard)
         initialise = partial(initial_state, self.method, inputs.channels)
+        stream = Stream.INITIAL_STATE
         super().__init__(
-            settings, inputs, views, length, devices, step, initialise, Stream.INITIAL_STATE
+            settings, inputs, views, length, devices, step, initialise, stream, precision
         )
 
     def loader(self, images: Images, backbone: Variables, steps: range) -> Loader:
         if self.settings.data.kept_views:
-            return kept_views_loader(self, self.precision, images, backbone)
+            return kept_views_loader(self, images, backbone)
         return super().loader(images, backbone, steps)
 
     def further_frozen(self, workdir: Workdir, images: Images) -> Frozen:

@@ -35,6 +35,7 @@ class Trainer:
         step: the pure step, written for the global batch.
         initialise: the first state and the frozen weights, from a key and a backbone to start from.
         stream: where that key comes from.
+        precision: of the step's arithmetic.
     """
 
     def __init__(
@@ -47,10 +48,12 @@ class Trainer:
         step: Step,
         initialise: Callable[[jax.Array, Any], tuple[State, Frozen]],
         stream: Stream,
+        precision: str = "float32",
     ) -> None:
         self.settings, self.inputs, self.views = settings, inputs, views
-        self.length, self.devices = length, devices
-        self.steps = devices.jit(partial(repeat, step), donate_argnums=0)
+        self.length, self.devices, self.precision = length, devices, precision
+        exact = precision == "float32"
+        self.steps = devices.jit(partial(repeat, step), exact=exact, donate_argnums=0)
         self._initialise = devices.jit(initialise, once=True)
         self._initial_key = stream_key(settings.seed, stream)
 

@@ -7,13 +7,16 @@ import subprocess
 import sys
 
 import jax
+import numpy as np
 import pytest
+from jax._src import xla_bridge
 
 from mvmoco_jax.cli import process
+from mvmoco_jax.cli.commands import main
 from tests.support import ROOT, start
 
 USES_THE_LIBRARY = """
-import logging, signal, sys, warnings
+import logging, os, signal, sys, warnings
 import jax, numpy as np, pooch
 
 def process_state():
@@ -24,6 +27,7 @@ def process_state():
         "hooks": (sys.unraisablehook, sys.excepthook, sys.stdout),
         "filters": [each for each in warnings.filters if "PIL" in repr(each)],
         "loggers": [(each.level, [*each.filters], [*each.handlers]) for each in loggers],
+        "environment": [name for name in os.environ if name.startswith("XLA_")],
         "signals": [signal.getsignal(number) for number in (1, 2, 15)],
     }
 
@@ -86,6 +90,27 @@ def test_the_library_starts_no_compile_cache(workdir, tmp_path):
     program += "print(jax.config.jax_compilation_cache_dir)"
     env = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
     assert python(program, workdir, env=env).communicate()[0] == "None\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["eval", "report", "embed images.npz --out v.npz", "export --format onnx --out m.onnx"],
+)
+def test_reading_a_run_leaves_a_gpus_memory_to_its_training(command, workdir, monkeypatch):
+    """JAX reads the variable when it is first asked for its devices."""
+    seen, (name, *rest) = [], command.split()
+    np.savez(workdir / "images.npz", images=np.arange(768, dtype=np.uint8).reshape(1, 16, 16, 3))
+
+    def backends(usual=xla_bridge.backends):
+        seen.append(os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"))
+        return usual()
+
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    monkeypatch.setattr(xla_bridge, "backends", backends)
+    monkeypatch.chdir(workdir)
+    assert main([name, ".", *rest]) == 0
+    assert set(seen) <= {"false"}
+    assert seen or name == "export"
 
 
 @pytest.mark.parametrize("activity", ["importing", "compiling", "swallowing"])

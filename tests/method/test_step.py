@@ -11,7 +11,10 @@ import pytest
 from mvmoco_jax.augment.recipes import InputFormat, Source
 from mvmoco_jax.config.build import build_views
 from mvmoco_jax.config.presets import PRESETS
+from mvmoco_jax.data.dataset import Dataset, Images, Split
 from mvmoco_jax.distributed.mesh import Devices
+from mvmoco_jax.evaluate.protocols import PROTOCOLS
+from mvmoco_jax.evaluate.supervised import ProtocolTrainer
 from mvmoco_jax.method.feeds import Epoch
 from mvmoco_jax.method.step import draw, initial_state
 from mvmoco_jax.method.update import encode_keys
@@ -51,6 +54,21 @@ def test_step_lowers_for_accelerators(preset):
     after, _ = jax.tree.unflatten(exported.out_tree, exported.out_avals)
     chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
     assert {leaf.dtype.name for leaf in exported.out_avals} == {"float32", "int32"}
+
+
+@pytest.mark.parametrize("protocol", [None, "finetune_10"])
+def test_float32_is_not_rounded_on_accelerators(protocol):
+    trainer, epoch = trainer_and_epoch("small", TINY | {"precision": "float32"})
+    state, frozen = trainer.abstract()
+    if protocol:
+        split = Split(Images.of(IMAGES, "train"), np.arange(64) % 2)
+        dataset = Dataset("made up", ("a", "b"), split, split, "")
+        trainer = ProtocolTrainer(PROTOCOLS[protocol], trainer, dataset)
+        state, frozen = trainer.abstract(state.backbone(frozen))
+    export = jax.export.export(trainer.steps, platforms=["tpu", "cuda"])
+    lines = export(state, frozen, epoch, trainer.step_key, 1).mlir_module().splitlines()
+    for operation in ("stablehlo.convolution", "stablehlo.dot_general"):
+        assert {"HIGHEST" in line for line in lines if operation in line} == {True}
 
 
 def test_bfloat16_follows_float32():
