@@ -21,7 +21,7 @@ def row(name):
     allowed = str(rule or "")
     if rule and not isinstance(rule.wanted, str):
         allowed = ", ".join(f"`{choice}`" for choice in rule.wanted)
-    allowed += ", or `auto`" * may_be_auto
+    allowed += ", or `auto`" * (may_be_auto and bool(allowed))
     cells = [f"`{name}`{'*' * resumable}", f"`{shown}`" if shown else "none", allowed, meaning]
     return f"| {' | '.join(cells)} |"
 

@@ -21,6 +21,7 @@ _SMALLEST_SIZE, _SMALLEST_PRETRAINED_SIZE = 16, 64
 _FROM_SCRATCH = {"model.backbone": "resnet18", "model.width": 64}
 _KEPT_VIEWS, _ADAPTING_EPOCHS = 6, 8
 _TEACHER_FEATURES, _TEACHER_SCALE = 512, 3
+_RATE_AND_DECAY = {"muon": (0.05, 5e-4), "adamw": (1e-3, 0.05)}
 _FEATURE_STEPS = 1600  # it has been tried in runs of up to this length
 
 
@@ -146,8 +147,11 @@ def _with_rates(fields: Fields, steps: int) -> Fields:
     """The optimiser, and the rates that depend on the run's length."""
     pretrained = bool(fields["model.weights"])
     fields = _filled(fields, {"optimizer.name": "sgd" if pretrained else "muon"})
-    muon = fields["optimizer.name"] == "muon"
-    fields = _filled(fields, {"optimizer.learning_rate": 0.05 if muon else 0.2})
+    name = fields["optimizer.name"]
+    muon, (rate, decay) = name == "muon", _RATE_AND_DECAY.get(name, (0.2, 5e-4))
+    fields = _filled(
+        fields, {"optimizer.learning_rate": rate, "optimizer.tokens_are_kernels": False}
+    )
     # A target forgets this many times in a run. Heads without batch norm need it slower.
     turnovers, fastest = (200, 0.8) if muon else (80, 0.95)
     fastest = fastest if fields["model.predictor"] else 0.99
@@ -156,7 +160,8 @@ def _with_rates(fields: Fields, steps: int) -> Fields:
     peak = peak_rate(
         fields["optimizer.learning_rate"], fields["batch_size"], fields["optimizer.base_batch_size"]
     )
-    decay = float(f"{min(10 / max(peak * steps, 1), 0.3):.3g}") if muon and not pretrained else 5e-4
+    if muon and not pretrained:
+        decay = float(f"{min(10 / max(peak * steps, 1), 0.3):.3g}")
     return _filled(fields, {"method.momentum": round(momentum, 4), "optimizer.weight_decay": decay})
 
 

@@ -101,6 +101,7 @@ def build_optimizer(
         backbone_share=optimizer.pretrained_share if settings.model.weights else 1.0,
         predictor_rate=peak if optimizer.constant_predictor_rate else None,
         cancelled=cancelled_offsets(build_network(settings, "float32")),
+        tokens_are_kernels=optimizer.tokens_are_kernels,
         exact=precision == "float32",
     )
 

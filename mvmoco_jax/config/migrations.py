@@ -30,6 +30,7 @@ _BEFORE_THEY_EXISTED: Fields = {
     "method.teacher_size": 0,
     "method.teacher_features": 0,
     "method.teacher_weight": 1.0,
+    "optimizer.tokens_are_kernels": True,
 }
 # Those of them that the same command now leaves "auto".
 _NOW_CHOSEN = (
@@ -39,6 +40,7 @@ _NOW_CHOSEN = (
     "method.feature_steps",
     "method.teacher_size",
     "method.teacher_features",
+    "optimizer.tokens_are_kernels",
 )
 
 

@@ -310,6 +310,9 @@ class OptimizerSettings:
     momentum: float = setting(0.9, "for AdamW, β₁", SHARE)
     weight_decay: float = setting(AUTO, "decoupled for AdamW and Muon", at_least(0), auto=True)
     decay_norms_and_biases: bool = setting(True, "MoCo v3's LARS recipe has false")
+    tokens_are_kernels: bool = setting(
+        AUTO, "Muon orthogonalises a ViT's class token and positions too", auto=True
+    )
     trust: float = setting(0.001, "LARS's coefficient", POSITIVE)
     clip_norm: float = setting(0.0, "the largest global gradient norm; 0 for no limit", at_least(0))
     schedule: str = setting("linear", "the rate's decay after warm-up", one_of(RATE_SCHEDULES))

@@ -96,6 +96,8 @@ def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -
     # Whatever decides a training's result is in the name of its folder.
     data = f"{dataset.fingerprint[:8]}-{images}"
     folder = f"{PROTOCOL_RUNS}/{name}-epochs{settings.epochs}-batch{batch}-{data}"
+    if revision := PROTOCOLS[name].revision:
+        folder += f"-revision{revision}"
     try:
         encoder = blended(run.start, state.backbone(frozen), run.blend)
         tag = f"step{step}" + f"-blend{run.blend:g}" * (run.blend != 1)

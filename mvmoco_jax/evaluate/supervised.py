@@ -14,7 +14,7 @@ from mvmoco_jax.data.loaders import resident
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged, UserError
 from mvmoco_jax.evaluate.linear import logits_in_blocks
-from mvmoco_jax.evaluate.protocols import CROP_AND_FLIP, Protocol
+from mvmoco_jax.evaluate.protocols import Protocol
 from mvmoco_jax.inference.encoder import Encoder
 from mvmoco_jax.method import supervised
 from mvmoco_jax.method.randomness import Stream
@@ -70,7 +70,7 @@ class ProtocolTrainer(Trainer):
             profile=replace(usual.profile, steps=0),
         )
         classifier = protocol.classifier(build_backbone(settings), len(dataset.classes), length)
-        view = View(CROP_AND_FLIP, (inputs.size, inputs.size))
+        view = View(protocol.recipe, (inputs.size, inputs.size))
         assert self.train.labels is not None
         step = partial(
             supervised.train_step, classifier, view, inputs, self.train.labels, devices.shard

@@ -4,11 +4,14 @@ Each function takes that, the backbone, its inputs' format and the path to write
 content, which for a folder is that of each file, and the lines that load it.
 """
 
+import io
 import json
 import pickle
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.data.pixels import resized_side
@@ -54,6 +57,15 @@ def _transformers(export: Export, _: Backbone, inputs: InputFormat, path: str) -
     return files, [*lines, *_torch_lines(inputs)]
 
 
+class _PortablePickler(pickle.Pickler):
+    """NumPy 2's own pickles name modules that the NumPy beside most Detectron2s lacks."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
+        return NotImplemented
+
+
 def _detectron2(export: Export, _: Backbone, inputs: InputFormat, path: str) -> Output:
     content = {"model": dict(export.tensors), "__author__": "mvmoco", "matching_heuristics": True}
     lines = [
@@ -71,7 +83,8 @@ def _detectron2(export: Export, _: Backbone, inputs: InputFormat, path: str) -> 
         "    ENABLED: True",
         "# The papers' C4 detectors also add a norm after the res5 head.",
     ]
-    return pickle.dumps(content | {"inputs": describe_inputs(inputs)}, protocol=4), lines
+    _PortablePickler(file := io.BytesIO(), 4).dump(content | {"inputs": describe_inputs(inputs)})
+    return file.getvalue(), lines
 
 
 def _onnx(export: Export, backbone: Backbone, inputs: InputFormat, path: str) -> Output:

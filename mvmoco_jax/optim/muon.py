@@ -82,7 +82,7 @@ def _shaped_like(kernel: jax.Array, wide: jax.Array) -> jax.Array:
 
 
 def scale_by_muon(
-    momentum: float, cancelled: Collection[tuple[str, ...]], exact: bool = True
+    momentum: float, cancelled: Collection[tuple[str, ...]], tokens_are_kernels: bool, exact: bool
 ) -> optax.GradientTransformation:
     """Orthogonalised Nesterov momentum for kernels, and Adam for the rest.
 
@@ -91,7 +91,7 @@ def scale_by_muon(
     """
 
     def kind(path: tuple[jax.tree_util.DictKey, ...], weight: jax.Array) -> str:
-        if weight.ndim > 1:
+        if weight.ndim in (2, 4) or (weight.ndim == 3 and tokens_are_kernels):
             return "kernels"
         return "cancelled" if tuple(entry.key for entry in path) in cancelled else "rest"
 

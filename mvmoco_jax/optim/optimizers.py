@@ -28,6 +28,7 @@ def make_optimizer(
     backbone_share: float = 1.0,
     predictor_rate: optax.Schedule | None = None,
     cancelled: Collection[tuple[str, ...]] = (),
+    tokens_are_kernels: bool = False,
     exact: bool = True,
 ) -> optax.GradientTransformation:
     """Clips, finds a direction, and applies the rate last.
@@ -44,7 +45,7 @@ def make_optimizer(
         "sgd": [decay, optax.trace(momentum)],
         "lars": [decay, trust_ratio, optax.trace(momentum)],
         "adamw": [optax.scale_by_adam(b1=momentum), decay],
-        "muon": [scale_by_muon(momentum, cancelled, exact), decay],
+        "muon": [scale_by_muon(momentum, cancelled, tokens_are_kernels, exact), decay],
     }[name]
     rates = optax.partition(
         {

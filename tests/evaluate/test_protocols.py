@@ -40,7 +40,10 @@ from tests.support.pytorch import (
         ("linear_moco", 256, {0: 30, 59: 30, 60: 3, 80: 0.3, 99: 0.3}, 0),
         ("linear_multiview", 16, {0: 30, 59: 30, 60: 3, 80: 0.3, 99: 0.3}, 0),
         ("linear_multiview_128", 128, {0: 30, 59: 30, 60: 3, 80: 0.3, 99: 0.3}, 0),
-        ("linear_fast_moco", 4096, {0: 0.8, 30: 0.6, 45: 0.4, 89: 0.000244}, 0),
+        ("linear_moco_v3", 1024, {0: 0.4, 30: 0.3, 45: 0.2, 89: 0.000122}, 0),
+        ("linear_moco_v3_vit", 1024, {0: 12, 30: 9, 45: 6, 89: 0.003655}, 0),
+        ("linear_fast_moco", 4096, {0: 0.799821, 30: 0.589547, 89: 0.000005}, 0),  # by step
+        ("finetune", 256, {0: 0.2, 11: 0.2, 12: 0.04, 16: 0.008, 19: 0.008}, 0.01),
         ("finetune_1", 256, {0: 5, 11: 5, 12: 1, 16: 0.2, 19: 0.2}, 0.02),
         ("finetune_10", 256, {0: 0.2, 11: 0.2, 12: 0.04, 16: 0.008, 19: 0.008}, 0.01),
     ],
@@ -83,14 +86,15 @@ def test_their_steps_are_pytorchs(name):
         torch.optim.SGD(groups, momentum=0.9),
         jax.jit(partial(supervised.update, classifier)),
     )
-    for _ in range(3):
+    for i in range(3):
         images, labels = torch.randn(16, 3, 40, 40), torch.randint(3, (16,))
         optimizer.zero_grad()
         (loss := torch.nn.functional.cross_entropy(head(body(images)), labels)).backward()
         optimizer.step()
         for weights in head.parameters() if protocol.lars else ():
             momentum, norm = optimizer.state[weights]["momentum_buffer"], weights.data.norm()
-            weights.data -= 0.8 * momentum * (0.001 * norm / momentum.norm() if norm else 1)
+            rate = 0.4 * (1 + np.cos(np.pi * i / 810))
+            weights.data -= rate * momentum * (0.001 * norm / weights.grad.norm() if norm else 1)
         state, metrics = step(state, frozen, images.permute(0, 2, 3, 1).numpy(), labels.numpy())
         assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-3)
     assert_same_tree(state.backbone(frozen), variables_of(body), 1e-3)

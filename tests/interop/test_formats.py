@@ -70,6 +70,7 @@ def test_detectron2s_names(tmp_path):
     model, lines = exported("detectron2", "resnet18", "imagenet", tmp_path / "file")
     content = pickle.loads((tmp_path / "file").read_bytes())
     assert content["matching_heuristics"] is True
+    assert b"numpy._core" not in (tmp_path / "file").read_bytes()  # NumPy 1 has no such module
     for theirs, ours in {
         "bn1.running_var": "stem.conv1.norm.running_var",
         "layer1.1.bn2.weight": "res2.1.conv2.norm.weight",

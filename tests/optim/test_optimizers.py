@@ -155,6 +155,20 @@ def test_muon_with_a_linear_decay():
         assert error < (1e-4 if name == "bias" else 0.03) * moved  # PyTorch's Muon is in bfloat16
 
 
+def test_muon_moves_a_class_token_as_it_does_a_bias():
+    optimizer = build_optimizer(config_with(STEPS, name="muon"), RunLength(STEPS, 1))
+    bias = np.float32(np.random.default_rng(0).normal(size=8))
+    tree = {"backbone": {"bias": bias, "cls_token": bias[None, None]}}
+    moved = optimizer.update(tree, optimizer.init(tree), tree)[0]["backbone"]
+    assert moved["bias"].all()
+    np.testing.assert_array_equal(moved["cls_token"][0, 0], moved["bias"])
+
+
+def test_adamw_does_not_get_sgds_rate():
+    optimizer = resolved("small", {"optimizer.name": "adamw"}).optimizer
+    assert (optimizer.learning_rate, optimizer.weight_decay) == (1e-3, 0.05)
+
+
 def test_layers_orthogonalised_together_move_as_they_do_alone():
     random = np.random.default_rng(0)
     shapes = [(3, 3, 3, 16), (3, 3, 16, 16), (1, 1, 16, 32), (64, 16), (8, 8)]
