@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Sees a run through on a TPU pod: creates the pod, installs, starts, and does so again after a
 # preemption or a crash. At the end it deletes the pod, unless that was there before.
+# The hosts' output is added to NAME.log here whenever a try ends.
 #
 # Usage: launch/supervise.sh NAME --zone ZONE --type TYPE --runtime VERSION [OPTION...] \
 #          -- train --config=... --workdir=gs://...
@@ -8,6 +9,7 @@
 #   --tries COUNT    how often to start the run at most (default: 10)
 #   --keep           leave the pod at the end
 #   --poll SECONDS   how often to look at the pod (default: 30)
+#   --patience COUNT how many looks in a row may find a host unreachable (default: 20)
 #   --dry-run        print the commands of one try, and run none
 #
 # --project, --spot, --queued, --create-flag and --setup are those of tpu.sh.
@@ -15,11 +17,12 @@
 source "$(dirname "$0")/lib/pod.sh"
 
 switches+=' --keep'
-most_tries=10 keep='' created=''
+most_tries=10 patience=20 keep='' created=''
 
 option() {
   case $1 in
     --tries) need_count "$@" && most_tries=$2 ;;
+    --patience) need_count "$@" && patience=$2 ;;
     --keep) keep=1 ;;
     *) pod_option "$@" ;;
   esac
@@ -35,6 +38,8 @@ finish() {
   fi
   exit "$1"
 }
+
+keep_logs() { pod_logs --all >> "$name.log" || true; }
 
 # Brings a pod from this state to one on which the run has been started.
 try() {
@@ -59,16 +64,26 @@ fi
 
 pod_state > /dev/null # a wrong zone or project ends here
 trap 'echo "The supervisor has stopped, and the pod $name has not. Run this again, or use tpu.sh."' EXIT
-tries=0 started=''
+tries=0 silent=0 started=''
 for (( ; ; )); do
   state=$(pod_state) || state=UNKNOWN
   hosts=''
-  if [[ $state == READY ]]; then hosts=$(pod_status) || state=UNKNOWN; fi
+  if [[ $state == READY ]] && ! hosts=$(pod_status); then state=UNREACHABLE; fi
+  if [[ $state == UNREACHABLE ]]; then ((++silent)); else silent=0; fi
+  if [[ $state == STOPPED ]]; then
+    keep=1
+    finish 1 "Someone has stopped the pod. Start it, and run this again."
+  elif ((silent >= patience)); then
+    keep_logs
+    [[ $created ]] || finish 1 "A host does not answer."
+    state=LOST hosts='' silent=0
+  fi
 
   if [[ $hosts == *running* ]]; then
     started=1
   elif [[ $state =~ ^(READY|MISSING|LOST)$ ]]; then
     if [[ $started && $hosts ]]; then
+      keep_logs
       pod_logs --last || true
       case $(sort -u <<< "$hosts") in
         'exit 0') finish 0 "The run has finished." ;;

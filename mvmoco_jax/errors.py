@@ -12,7 +12,11 @@ class Diverged(UserError):
         return f"{self.args[0]} Start a new run with a lower optimizer.learning_rate."
 
 
-class HostLost(UserError):
+class Temporary(UserError):
+    """Nobody's mistake, so a launcher tries again."""
+
+
+class HostLost(Temporary):
     """Another host of the run has died."""
 
     def __str__(self) -> str:

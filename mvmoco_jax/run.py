@@ -41,7 +41,8 @@ def train(config: ConfigDict, workdir: PathLike) -> Results:
 def run(prepared: Prepared, workdir: Workdir) -> Results:
     record, dataset, weights = prepared
     with workdir.claim(record) as record, naming_remedies(remedies(record.settings)):
-        trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
+        devices = Devices.for_batch(record.settings.batch_size)
+        trainer = Pretrainer(record.settings, record.inputs, record.length, devices)
         evaluator, images = Evaluator(record, trainer, dataset), dataset.train.images
         _introduce(record, dataset, trainer, workdir)
         workdir.note_skipped(dataset.skipped)
@@ -75,7 +76,7 @@ def _introduce(record: RunRecord, dataset: Dataset, trainer: Pretrainer, workdir
     if dataset.train.images.array is None:  # the user's own images
         chosen = (f"{name}={fields[name]}" for name in record.chosen if fields[name])
         say(f"Chose {', '.join(chosen) or 'nothing'}.")
-    say("\n".join(dataset.describe()))
+    say("\n".join([*dataset.describe(), *trainer.devices.describe_idle()]))
     sizes, stored = dataset.train.images.sizes, settings.data.stored_size
     if stored < settings.encoder.size and sizes is not None and stored in sizes.min(axis=1):
         say(

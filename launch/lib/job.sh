@@ -6,7 +6,10 @@ shift
 # USR1 warns of the time limit. TERM means that Slurm ends the job, and decides what follows.
 trap 'scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 trap 'cancelled=1' TERM
-srun "--cpus-per-task=$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 mvmoco "$@" --distributed &
+# The tasks get time to end by themselves. srun gives the highest status, and a killed task's
+# would hide a mistake's.
+srun "--cpus-per-task=$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=600 \
+  mvmoco "$@" --distributed &
 step=$!
 # A signal ends `wait` early, while the tasks are still saving.
 while wait "$step"; status=$?; kill -0 "$step" 2> /dev/null; do :; done

@@ -39,7 +39,7 @@ state_of() {
   tpus "$1" list "--format=value(name.basename(),$2)" | awk -v name="$name" '$1 == name {print $2}'
 }
 
-# Prints READY, MISSING, LOST (it must be deleted and created again), or a passing state.
+# Prints READY, MISSING, STOPPED, LOST (it must be deleted and created again), or a passing state.
 pod_state() {
   local state=ACTIVE
   if [[ $queued ]]; then state=$(state_of queued-resources state.state) || return; fi

@@ -45,6 +45,8 @@ case $1 in
   logs)
     if [[ ${2-} == --follow ]] && is_running; then
       tail --lines=20 --follow "--pid=$(< pid)" log
+    elif [[ ${2-} == --all ]]; then
+      cat log
     else
       tail --lines=20 log
     fi

@@ -29,7 +29,9 @@ def console_script(*first_words: str) -> NoReturn:
 
     process.quieten_libraries()
     process.allow_more_open_files()
-    process.keep_compiled_programs()
+    # Only the first host would write it. GPU hosts tune together, so all must compile or none.
+    if "--distributed" not in words:
+        process.keep_compiled_programs()
     try:
         with ctrl_c.raising():
             status = main(words)

@@ -13,7 +13,7 @@ from mvmoco_jax.cli.flags import parse
 from mvmoco_jax.config.fields import Fields, flatten
 from mvmoco_jax.config.files import load_config, locate
 from mvmoco_jax.distributed import hosts
-from mvmoco_jax.errors import HostLost, Interrupted, UserError
+from mvmoco_jax.errors import Interrupted, Temporary, UserError
 from mvmoco_jax.evaluate.command import evaluate_workdir
 from mvmoco_jax.inference.embed import embed
 from mvmoco_jax.inference.export import export
@@ -92,7 +92,7 @@ def main(argv: Sequence[str]) -> int:
         return 0
     except (UserError, OSError) as error:
         say(f"mvmoco: {error}", error=True)
-        status = os.EX_TEMPFAIL if isinstance(error, HostLost) else 1
+        status = os.EX_TEMPFAIL if isinstance(error, Temporary) else 1
     except Interrupted as stop:
         say(str(stop), error=True)
         status = 128 + stop.signal_number

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 from jax._src.distributed import global_state  # JAX has no public handle on its coordinator
 
-from mvmoco_jax.errors import HostLost, UserError, brief
+from mvmoco_jax.errors import HostLost, Temporary, UserError, brief
 
 T = TypeVar("T")
 
@@ -98,11 +98,12 @@ def shared_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        gather(str(error))
+        gather([str(error), isinstance(error, Temporary)])
         raise
-    for rank, problem in enumerate(gather("")):
+    for rank, problem in enumerate(gather([])):
         if problem:
-            raise UserError(f"On host {rank}: {problem}")
+            message, is_temporary = problem
+            raise (Temporary if is_temporary else UserError)(f"On host {rank}: {message}")
 
 
 def leave(status: int) -> None:

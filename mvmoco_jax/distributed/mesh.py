@@ -1,8 +1,9 @@
 """The devices as one mesh: batches are split over it, everything else is replicated."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -21,6 +22,7 @@ _CPU_OPTIONS = {
 # Optimising a program that runs once takes a CPU longer than running it.
 _CPU_OPTIONS_ONCE = {"xla_backend_optimization_level": 0}
 _BLOCK_PER_DEVICE = 128
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
 
 
 def place(array: Any, sharding: NamedSharding) -> jax.Array:
@@ -38,6 +40,26 @@ class Devices:
         self.count = len(devices)
         self.first = devices[0]
         self.are_cpus: bool = self.first.platform == "cpu"
+
+    @classmethod
+    def for_batch(cls, batch_size: int) -> Self:
+        """As many as share it evenly. Several hosts need all of theirs."""
+        found = jax.devices()
+        if jax.process_count() > 1:
+            return cls(found)
+        return cls(found[: max(n for n in range(1, len(found) + 1) if batch_size % n == 0)])
+
+    def describe_idle(self) -> list[str]:
+        """Of the machine's hardware."""
+        if self.count < (found := jax.device_count()):
+            return [f"To use all {found} devices, batch_size must be a multiple of {found}."]
+        is_meant = jax.config.values["jax_platforms"] or os.getenv("CUDA_VISIBLE_DEVICES") == ""
+        if self.are_cpus and not is_meant and _NVIDIA_DRIVER.exists():
+            return [
+                "JAX cannot use this machine's GPU. Run pip install -e '.[cuda]', "
+                "or '.[cuda12]' for a V100 or a driver before 580."
+            ]
+        return []
 
     def __str__(self) -> str:
         hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""

@@ -21,7 +21,8 @@ class StoredRun:
         with hosts.shared_errors():
             self.workdir, self.record = workdir, workdir.record()
             record, self.start = self.record, starting_variables(workdir)
-            self.trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
+            mesh = Devices.for_batch(record.settings.batch_size)
+            self.trainer = Pretrainer(record.settings, record.inputs, record.length, mesh)
             abstract = self.trainer.abstract(self.start)[0]
             stored = None if record.is_start(step) else restore(workdir, abstract, step)
         state, devices = stored or (self.trainer.initial(self.start)[0], 0)

@@ -53,7 +53,7 @@ class Prepared(NamedTuple):
 @hosts.shared_errors()
 def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     """A `workdir` that holds this run supplies its choices, and the starting weights."""
-    fields, devices = with_defaults(given), Devices().count
+    fields = with_defaults(given)
     fields["data.path"] = absolute(fields["data.path"])
     fields["data.labels"] = absolute_labels(fields["data.labels"])
     for name in ("model.weights", "method.teacher"):
@@ -75,7 +75,7 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     provisional = resolve(fields, images=1_000_000, side=None, fits=lambda _: True, **models)
     if start:
         _check_start(start, provisional)
-    validate(provisional, devices)
+    validate(provisional, Devices.for_batch(provisional.batch_size).count)
     if teacher:
         _check_teacher(teacher, provisional)
 
@@ -88,7 +88,7 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     side = None if images.sizes is None else int(np.median(images.sizes.min(axis=1)))
     settings = resolve(fields, len(images), side, partial(resident.fits, images), **models)
     validate_length(settings, len(images))
-    validate(settings, devices)
+    validate(settings, Devices.for_batch(settings.batch_size).count)
     if settings.data.loader == "resident" and images.sizes is None:
         raise UserError(f"The sizes of {dataset.name}'s images vary. Set data.loader=streaming.")
 

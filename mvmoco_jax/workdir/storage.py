@@ -2,8 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import methodcaller
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,10 +13,11 @@ from typing import Any
 import filelock
 from etils import epath
 
-from mvmoco_jax.errors import UserError, brief
+from mvmoco_jax.errors import Temporary, UserError, brief
 from mvmoco_jax.files import atomic_write
 
 SCHEME = "gs://"
+_OUTAGE_SECONDS = 600
 _COMMIT = "commit_success.txt"  # Orbax's mark of a complete folder, where there is no rename
 
 
@@ -101,22 +104,20 @@ class Bucket:
         if not bucket:
             raise UserError(f"{url} names no bucket. Write {SCHEME}BUCKET/FOLDER.")
         self._url, self._root = url, epath.Path(url)
+        self._has_answered = False
 
     # These two must not ask `exists` or `is_dir`, which take an outage for an empty workdir.
 
     def names(self, folder: str = "") -> list[str]:
-        with self._connected(), suppress(FileNotFoundError):
-            return sorted({entry.name for entry in (self._root / folder).iterdir()})
-        return []
+        entries = self._request(lambda _: list((self._root / folder).iterdir()), if_missing=[])
+        return sorted({entry.name for entry in entries})
 
     def read(self, name: str) -> bytes | None:
-        with self._connected(), suppress(FileNotFoundError):
-            return bytes((self._root / name).read_bytes())
-        return None
+        content = self._request(lambda _: (self._root / name).read_bytes(), if_missing=None)
+        return None if content is None else bytes(content)
 
     def write(self, name: str, content: bytes) -> None:
-        with self._connected():
-            (self._root / name).write_bytes(content)
+        self._request(lambda _: (self._root / name).write_bytes(content))
 
     def append(self, name: str, content: bytes) -> None:
         self.write(name, (self.read(name) or b"") + content)
@@ -130,8 +131,7 @@ class Bucket:
         files = sorted(self._files(name), key=lambda file: file != _COMMIT) or [""]
         for file in files:
             # `rmtree` and `unlink` would take brackets for a pattern, and remove what matches.
-            with self._connected() as filesystem, suppress(FileNotFoundError):
-                filesystem.rm_file(str(self._root / name / file))
+            self._request(methodcaller("rm_file", str(self._root / name / file)), if_missing=None)
 
     def is_complete(self, folder: str) -> bool:
         return _COMMIT in self.names(folder)
@@ -159,24 +159,36 @@ class Bucket:
 
     def _files(self, folder: str) -> list[str]:
         prefix = f"{self._root / folder}/".removeprefix(SCHEME)
-        with self._connected() as filesystem:
-            found = filesystem.find(prefix)
+        found = self._request(methodcaller("find", prefix))
         return [
             key.removeprefix(prefix) for key in found if key.startswith(prefix) and key[-1] != "/"
         ]
 
-    @contextmanager
-    def _connected(self) -> Iterator[Any]:
-        """Gives the file system behind `epath`, without the listings that it has cached."""
-        try:
-            filesystem = epath.backend.fsspec_backend.fs(self._root)
-            filesystem.invalidate_cache()  # other hosts and runs write there too
-            yield filesystem
-        except Exception as error:  # the client's errors have no common type
-            raise UserError(
-                f"Cannot use {self._url} ({brief(error)}). Check the bucket's name, and that "
-                "this machine's Google Cloud credentials may read and write it."
-            ) from error
+    def _request(self, ask: Callable[[Any], Any], if_missing: Any = ...) -> Any:
+        """Calls it with the file system behind `epath`. A bucket that has worked is waited for."""
+        from gcsfs.retry import is_retriable  # slow to import
+
+        deadline = time.monotonic() + _OUTAGE_SECONDS * self._has_answered
+        while True:
+            try:
+                filesystem = epath.backend.fsspec_backend.fs(self._root)
+                filesystem.invalidate_cache()  # other hosts and runs write there too
+                answer, self._has_answered = ask(filesystem), True
+                return answer
+            except Exception as error:  # the client's errors have no common type
+                if isinstance(error, FileNotFoundError) and if_missing is not ...:
+                    return if_missing
+                if not (is_retriable(error) or isinstance(error, TimeoutError)):
+                    raise UserError(
+                        f"Cannot use {self._url} ({brief(error)}). Check the bucket's name, and "
+                        "that this machine's Google Cloud credentials may read and write it."
+                    ) from error
+                if time.monotonic() >= deadline:
+                    raise Temporary(
+                        f"Cannot reach {self._url} ({brief(error)}). "
+                        "Run the same command again when it answers."
+                    ) from error
+            time.sleep(1)
 
 
 def _sync(path: Path) -> None:

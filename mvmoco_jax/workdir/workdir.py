@@ -12,7 +12,7 @@ from typing import Any
 
 from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.distributed import hosts
-from mvmoco_jax.errors import UserError, brief
+from mvmoco_jax.errors import Temporary, UserError, brief
 from mvmoco_jax.files import PathLike
 from mvmoco_jax.workdir.record import RunRecord
 from mvmoco_jax.workdir.storage import SCHEME, Bucket, Disk
@@ -114,6 +114,8 @@ class Workdir:
     def naming_write_errors(self, name: str) -> Iterator[None]:
         try:
             yield
+        except Temporary:
+            raise
         except Exception as error:  # Orbax reports a full disk as a ValueError, among others
             full = (f"the disk is full ({words})" for words in _NO_ROOM if words in str(error))
             raise UserError(

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -11,10 +12,13 @@ from mvmoco_jax.cli import commands
 from mvmoco_jax.cli.commands import main
 from mvmoco_jax.config.fields import flatten
 from mvmoco_jax.data.sources import load_dataset
+from mvmoco_jax.distributed import mesh
 from mvmoco_jax.evaluate.stored import own_dataset
 from mvmoco_jax.training.prepare import prepare
 from mvmoco_jax.workdir.workdir import Workdir
 from tests.support import (
+    finish,
+    losses,
     metrics,
     results,
     snapshot,
@@ -109,13 +113,26 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(refusal, arguments, messag
     assert not list(Path().iterdir())
 
 
-def test_a_real_process_refuses_a_batch_that_its_devices_cannot_share():
-    process = start("--config=quickstart", "--config.batch_size=66", devices=4)
-    output, _ = process.communicate()
-    assert process.returncode == 1
-    assert output.splitlines() == [
-        "mvmoco: batch_size 66 is not divisible by the 4 devices. Make it a multiple of 4."
-    ]
+def test_a_run_resumes_on_as_many_devices_as_share_its_batch(workdir, finished):
+    (workdir / "checkpoints/12").rename(workdir / "unused")
+    output = finish(start("--resume", workdir, devices=3))
+    assert "2 x cpu" in output
+    assert "To use all 3 devices" in output
+    np.testing.assert_allclose(losses(workdir), losses(finished[0]), rtol=1e-3)
+
+
+def test_hosts_refuse_a_batch_that_their_devices_cannot_share(locally, tiny, tmp_path):
+    with pytest.raises(AssertionError, match="batch_size 6 is not divisible by the 4 devices"):
+        locally("train", *tiny, "--config.batch_size=6", f"--workdir={tmp_path}")
+
+
+@pytest.mark.parametrize(("platforms", "lines"), [(None, 1), ("cpu", 0)])
+def test_an_idle_gpu_is_named_unless_the_cpu_was_asked_for(platforms, lines, tmp_path, monkeypatch):
+    devices = mesh.Devices(jax.devices("cpu"))
+    monkeypatch.setattr(mesh, "_NVIDIA_DRIVER", tmp_path)
+    monkeypatch.setattr(type(jax.config), "values", {"jax_platforms": platforms})
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert ["cuda12" in line for line in devices.describe_idle()] == [True] * lines
 
 
 def test_a_checkouts_path_finds_the_shipped_config_elsewhere_unless_there_is_such_a_file(planned):

@@ -60,13 +60,16 @@ def swallowing(argv):
 def faulty(argv):
     1 / 0
 
+def idle(argv):
+    return 0
+
 class Commands(types.ModuleType):
     @property
     def main(self):
         return swallowing([]) if sys.argv[1] == "importing" else globals()[sys.argv[1]]
 
 sys.modules["mvmoco_jax.cli.commands"] = Commands("commands")
-cli.process.keep_compiled_programs = lambda: None
+cli.process.keep_compiled_programs = lambda: "idle" in sys.argv and print("cached")
 cli.console_script()
 """
 
@@ -136,6 +139,11 @@ def test_a_fault_of_ours_does_not_end_as_a_users_mistake():
     command = python(IS_STUCK, "faulty")
     assert "ZeroDivisionError" in command.communicate()[1]
     assert command.returncode == 70
+
+
+@pytest.mark.parametrize(("flags", "printed"), [([], "cached\n"), (["--distributed"], "")])
+def test_no_host_of_many_gets_a_cache_of_its_own(flags, printed):
+    assert python(IS_STUCK, "idle", *flags).communicate()[0] == printed
 
 
 def test_programs_go_to_a_bounded_cache_unless_jax_has_a_folder(tmp_path, monkeypatch):

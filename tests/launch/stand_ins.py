@@ -85,6 +85,8 @@ def gcloud(compute, tpus, group, verb, *words):
     if (pod / "state").read_text() != "READY":
         return "The TPU is not ready."
     homes = sorted(pod.glob("host*"))
+    if (pod / "unreachable").exists():
+        return "ssh: connect to host port 22: Connection timed out"
     if verb == "scp":
         for home in homes:
             shutil.copy(args.names[0], home / destination)
@@ -121,9 +123,12 @@ def sbatch(*words):
 
 
 def srun(*words):
+    """Beside the task is a slower one, which ends alike unless it is killed first."""
     Path(os.environ["CLOUD"], "step").write_text(str(os.getpid()))
-    command = words[words.index("mvmoco") :]
-    os.execvp(command[0], command)
+    signal.signal(signal.SIGTERM, lambda *_: task.terminate())
+    task = subprocess.Popen(words[words.index("mvmoco") :])
+    status = task.wait()
+    return max(status, 143) if status and "--kill-on-bad-exit=0" not in words else status
 
 
 def scancel(flag, job):

@@ -49,6 +49,8 @@ def calls(tmp_path, monkeypatch):
     write_program(tmp_path / "bin/mvmoco", sys.executable, "-S", "-c", PRETEND)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("CLOUD", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     (tmp_path / "calls").touch()
 
     def starting(*words):
@@ -126,6 +128,32 @@ def test_the_supervisor_loses_nobodys_files(tmp_path, monkeypatch):
     finish(launch("tpu.sh", "create", *POD))
     assert "left as it is" in finish(launch("supervise.sh", *POD, "--", *AWKWARD))
     assert (tmp_path / "pods/pod").exists()
+
+
+def test_the_supervisor_keeps_the_logs_of_a_pod_that_it_deletes(tmp_path):
+    write_program(tmp_path / "bin/mvmoco", "sh", "-c", "seq 100; exit 70")
+    assert ended(launch("supervise.sh", *POD, "--tries=1", "--", *AWKWARD))[0] == 1
+    assert (tmp_path / "pod.log").read_text().split().count("1") == 2
+    assert not list(tmp_path.glob("pods/*"))
+
+
+@pytest.mark.parametrize(
+    ("file", "own", "words", "stays"),
+    [
+        ("state", True, "stopped the pod", True),
+        ("unreachable", True, "Giving up", False),
+        ("unreachable", False, "does not answer", True),
+    ],
+)
+def test_the_supervisor_does_not_wait_for_ever(file, own, words, stays, calls, tmp_path):
+    if not own:
+        finish(launch("tpu.sh", "create", *POD))
+    supervisor = launch("supervise.sh", *POD, "--tries=1", "--patience=2", "--", *AWKWARD)
+    wait_for(lambda: len(calls("mvmoco")) == 2, supervisor)
+    (tmp_path / "draft").write_text("STOPPED")
+    (tmp_path / "draft").rename(tmp_path / "pods/pod" / file)
+    status, output = ended(supervisor)
+    assert (status, words in output, (tmp_path / "pods/pod").exists()) == (1, True, stays)
 
 
 def test_a_preempted_pod_is_made_again_and_its_run_loses_nothing(

@@ -5,9 +5,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+from gcsfs import GCSFileSystem
+from gcsfs.retry import HttpError
 
 import mvmoco_jax
 from mvmoco_jax.cli.commands import main
+from mvmoco_jax.errors import Temporary
 from mvmoco_jax.workdir.workdir import Workdir
 from tests.support import losses, results
 
@@ -103,6 +106,26 @@ def test_a_refused_request_is_not_taken_for_an_empty_workdir(monkeypatch):
             with pytest.raises(mvmoco_jax.UserError, match="Cannot use"):
                 question(Workdir("gs://bucket/run"))
         server.shutdown()
+
+
+def test_a_short_outage_is_waited_out_and_a_long_one_is_nobodys_mistake(bucket, monkeypatch):
+    workdir, failures = Workdir(f"{bucket}/run"), []
+    workdir.write("file", b"before")
+
+    async def call(*arguments, usual=GCSFileSystem._call, **options):
+        if failures:  # as when the client's own tries are used up
+            raise HttpError({"code": failures.pop()})
+        return await usual(*arguments, **options)
+
+    monkeypatch.setattr(GCSFileSystem, "_call", call)
+    failures += [503, 429]
+    workdir.write("file", b"after")
+    assert (workdir.storage.read("file"), failures) == (b"after", [])
+    monkeypatch.setattr("mvmoco_jax.workdir.storage._OUTAGE_SECONDS", 0)
+    failures += [503] * 100
+    with pytest.raises(Temporary, match="Cannot reach"):
+        workdir.write("file", b"never")
+    assert main(["train", "--resume", str(workdir)]) == 75
 
 
 def test_a_missing_bucket_is_named(tiny, bucket, refusal):
