@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU. Each stage takes under ten minutes, and can run alone.
 # Usage: benchmarks/gpu_suite.sh OUTPUT_FOLDER [STAGE...]
-# The stages are tests, benchmark, graphs, embed, training and adapt.
+# The stages are tests, benchmark, embed, training and adapt.
 # They need the cuda, test and torch extras.
 # CIFAR=PATH spares the download of CIFAR-10. PICTURES=PATH gives adapt other images than those,
 # and MODEL=PATH a local copy of DINOv2-small.
 set -uo pipefail
 out=$(realpath -m "${1:-runs/gpu-suite}")
 stages=("${@:2}")
-((${#stages[@]})) || stages=(tests benchmark graphs embed training adapt)
+((${#stages[@]})) || stages=(tests benchmark embed training adapt)
 cifar=${CIFAR:+$(realpath "$CIFAR")}
 pictures=${PICTURES:+$(realpath "$PICTURES")}
 model=${MODEL:+$(realpath "$MODEL")}
@@ -32,17 +32,14 @@ python -c 'import jax, sys; sys.exit(jax.default_backend() != "gpu" and "JAX fin
 for stage in "${stages[@]}"; do
   case $stage in
     tests)
-      within 300 env XLA_FLAGS=--xla_gpu_deterministic_ops=true python -m pytest -n 4 -rs \
-        tests/test_golden.py tests/test_faults.py tests/test_adapt.py tests/models/test_products.py \
+      within 300 env JAX_PLATFORMS=cuda,cpu XLA_FLAGS=--xla_gpu_deterministic_ops=true \
+        python -m pytest -n 4 -rs tests/test_golden.py tests/test_faults.py tests/test_adapt.py \
+        tests/models/test_products.py \
         -k 'golden or killed or adapt or attention'
       ;;
     benchmark)
       within 400 python -m benchmarks --only epochs steps dispatch \
         --sizes resnet18 --presets mvmoco moco_v2
-      ;;
-    graphs)  # XLA leaves these out of its CUDA graphs; compare with the benchmark's steps
-      within 300 env XLA_FLAGS=--xla_gpu_enable_command_buffer=+CONVOLUTION,+WHILE \
-        python -m benchmarks --only steps dispatch --sizes resnet18 --presets mvmoco --precisions bfloat16
       ;;
     embed)  # needs the three models in Hugging Face's cache
       within 500 python -m benchmarks --only embed adapt

@@ -66,15 +66,21 @@ def _least_cosine(name: str, folder: Path) -> float:
     return float((np.sum(fast * exact, axis=1) / lengths).min())
 
 
+def _best_precision() -> str:
+    """Where bfloat16 is only emulated, it would hold the peer back."""
+    return Devices().precision("auto", on_cpus_too=True)
+
+
 def embed(on_cpu: bool, rounds: int) -> None:
     """From JPEG files to features, once the model is loaded and compiled."""
+    precision = apart(_best_precision)
     with tempfile.TemporaryDirectory() as scratch:
         _write_photos(folder := Path(scratch), 256 if on_cpu else 8192)
         for name, network in MODELS.items():
             entries = [Entry("mvmoco", partial(_embedding, name, folder), environment=ours.MALLOC)]
             for compiled in (False, True):
-                theirs = partial(peer, "embed", "prepare", network, folder, compiled)
-                title = "PyTorch bfloat16" + ", compiled" * compiled
+                theirs = partial(peer, "embed", "prepare", network, folder, precision, compiled)
+                title = f"PyTorch {precision}" + ", compiled" * compiled
                 entries.append(Entry(title, theirs, environment=KEEP_MEMORY))
             results = contest(entries, rounds, warm=True)
             rates = [f"{1 / result.median:,.0f}" for result in results]

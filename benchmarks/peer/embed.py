@@ -1,4 +1,4 @@
-"""A tuned script that embeds JPEG files: bfloat16 weights, channels-last, a worker on each core."""
+"""A tuned script that embeds JPEG files: rounded weights, channels-last, a worker on each core."""
 
 from pathlib import Path
 
@@ -29,10 +29,10 @@ class Photos(Dataset[Tensor]):
         return torch.as_tensor(self._prepare(pil_loader(self._files[index])))
 
 
-def prepare(network: str, folder: Path, compiled: bool) -> Contestant:
+def prepare(network: str, folder: Path, precision: str, compiled: bool) -> Contestant:
     """The weights are random, since speed does not depend on them."""
     torch.backends.cudnn.benchmark = True
-    place, is_vit = device(), network.startswith("vit")
+    place, dtype, is_vit = device(), getattr(torch, precision), network.startswith("vit")
     loader = DataLoader(
         Photos(folder),
         8 if place.type == "cpu" else 128,
@@ -45,12 +45,12 @@ def prepare(network: str, folder: Path, compiled: bool) -> Contestant:
     options = {"img_size": 224} if is_vit else {}
     model = timm.create_model(network, num_classes=0, **options).eval()  # type: ignore[arg-type]
     model = model if is_vit else fuse(model)  # folds each batch norm into its convolution
-    model.to(place, torch.bfloat16, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(place, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     forward = torch.compile(model, options={"freezing": True}) if compiled else model
 
     @torch.no_grad()
     def encode(batch: Tensor) -> Tensor:
-        pixels = batch.to(place, torch.bfloat16, True, memory_format=torch.channels_last)
+        pixels = batch.to(place, dtype, True, memory_format=torch.channels_last)
         return torch.as_tensor(forward((pixels - 114) / 58))
 
     encode(first)

@@ -97,23 +97,22 @@ def test_the_library_starts_no_compile_cache(workdir, tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    ["eval", "report", "embed images.npz --out v.npz", "export --format onnx --out m.onnx"],
+    ["eval", "report", "embed images.npz --out v.npz"],
 )
 def test_reading_a_run_leaves_a_gpus_memory_to_its_training(command, workdir, monkeypatch):
     """JAX reads the variable when it is first asked for its devices."""
     seen, (name, *rest) = [], command.split()
     np.savez(workdir / "images.npz", images=np.arange(768, dtype=np.uint8).reshape(1, 16, 16, 3))
 
-    def backends(usual=xla_bridge.backends):
+    def get_backend(*platform, usual=xla_bridge.get_backend):
         seen.append(os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"))
-        return usual()
+        return usual(*platform)
 
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
-    monkeypatch.setattr(xla_bridge, "backends", backends)
+    monkeypatch.setattr(xla_bridge, "get_backend", get_backend)
     monkeypatch.chdir(workdir)
     assert main([name, ".", *rest]) == 0
-    assert set(seen) <= {"false"}
-    assert seen or name == "export"
+    assert set(seen) == {"false"}
 
 
 @pytest.mark.parametrize("activity", ["importing", "compiling", "swallowing"])
