@@ -80,7 +80,9 @@ class Devices:
         if self.are_cpus:
             options["compiler_options"] = _CPU_OPTIONS_ONCE if once else _CPU_OPTIONS
         if exact:
+            name = getattr(function, "func", function).__name__  # for logs and profiles
             function = jax.default_matmul_precision("highest")(function)
+            function.__name__ = name
         return jax.jit(function, out_shardings=self.replicated, **options)
 
     def replicate(self, tree: Any) -> Any:

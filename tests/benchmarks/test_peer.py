@@ -29,9 +29,16 @@ SHRUNK = TINY | {"model.width": 8, "method.queue_size": 32, "optimizer.schedule"
 SHRUNK |= {"optimizer.warmup_epochs": 0, "method.feature_steps": 0}
 
 
+class Unrounded:
+    def __getattr__(self, name):
+        return getattr(torch, name.replace("bfloat16", "float32"))
+
+
 @pytest.mark.parametrize("preset", ["mvmoco_plain", "fast_moco", "mvmoco"])
 def test_the_tuned_step_has_our_losses(preset, monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # its Muon would round
+    # Its Muon would round, by one of these in each version.
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    monkeypatch.setitem(torch.optim.Muon.__init__.__globals__, "torch", Unrounded())
     config = resolved(f"small:{preset}", SHRUNK | {"model.bn_groups": 1})
     torch.manual_seed(0)
     peer, method = step.TunedStep(config, torch.device("cpu")), method_of(config, 9)

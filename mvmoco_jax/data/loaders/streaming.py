@@ -72,8 +72,9 @@ class StreamingLoader:
             # Another process has its own copy of what has failed.
             return jax.tree.map(lambda *rows: np.stack(rows), *examples), dict(images.failed)
 
-        size = _PART * images.channels * sum(view.number * math.prod(view.shape) for view in views)
-        processes = process_count(workers, size, 2 * len(parts)) if images.is_portable else 0
+        processes, pixels = 0, sum(view.number * math.prod(view.shape) for view in views)
+        if images.is_portable:
+            processes = process_count(workers, _PART * pixels * images.channels, 2 * len(parts))
         numbers = range(steps.start * len(parts), steps.stop * len(parts))
         self._parts = read_ahead(read, numbers, workers, processes)
 
