@@ -100,7 +100,7 @@ def shared_errors() -> Iterator[None]:
     except (UserError, OSError) as error:
         gather([str(error), isinstance(error, Temporary)])
         raise
-    for rank, problem in enumerate(gather([])):
+    for rank, problem in enumerate(gather(list[Any]())):
         if problem:
             message, is_temporary = problem
             raise (Temporary if is_temporary else UserError)(f"On host {rank}: {message}")
