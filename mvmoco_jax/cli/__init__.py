@@ -20,6 +20,9 @@ def console_script(*first_words: str) -> NoReturn:
         process.flush_standard_streams()
         sys.exit(0)
     process.restart_with_tuned_malloc()
+    is_distributed = "--distributed" in words
+    if words[:1] not in (["train"], ["sweep"]) and not is_distributed:
+        process.leave_tpus_to_training()
     ctrl_c = CtrlC()
     gc.disable()  # collecting takes a quarter of the imports' time, and finds nothing
     from mvmoco_jax.cli.commands import main  # takes seconds, in which Ctrl-C must work
@@ -30,7 +33,7 @@ def console_script(*first_words: str) -> NoReturn:
     process.quieten_libraries()
     process.allow_more_open_files()
     # Only the first host would write it. GPU hosts tune together, so all must compile or none.
-    if "--distributed" not in words:
+    if not is_distributed:
         process.keep_compiled_programs()
     try:
         with ctrl_c.raising():

@@ -7,6 +7,7 @@ import resource
 import sys
 import warnings
 from contextlib import suppress
+from importlib.util import find_spec
 
 MAX_COMPILED_BYTES = 10**9
 _OPEN_FILES = 8192
@@ -28,6 +29,18 @@ def restart_with_tuned_malloc() -> None:
     if "GLIBC_TUNABLES" not in os.environ and platform.libc_ver()[0] == "glibc":
         environment = os.environ | {"GLIBC_TUNABLES": MALLOC_TUNABLES}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+
+
+def leave_tpus_to_training() -> None:
+    """A TPU serves one process, and a pod's host waits for the others. Call it before JAX loads."""
+    if find_spec("libtpu") and "JAX_PLATFORMS" not in os.environ:
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        from mvmoco_jax.terminal import say
+
+        say(
+            "Using the CPU, and leaving the TPU to training. For the TPU, set JAX_PLATFORMS=tpu.",
+            error=True,
+        )
 
 
 def open_standard_streams() -> None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,17 @@ UNLABELLED = -1
 Convert = Callable[[Decoded], Pixels]
 
 
+class SharedIndex(Protocol):
+    """Where hosts tell each other, and those after them, what they found in a set's files."""
+
+    start: float  # the share of the way through the files at which this host begins
+
+    def add(self, source: str, rows: dict[str, Any]) -> None: ...
+
+    def news(self, source: str) -> list[bytes]:
+        """The rows that others have added since the last call, as JSON."""
+
+
 class ReadOptions(NamedTuple):
     """How a source is to be read. The first five are the `data` settings of the same names."""
 
@@ -28,6 +39,7 @@ class ReadOptions(NamedTuple):
     workers: int = 1
     reading: Reading = Reading()  # what it leaves open is measured on the set
     format1: bool = False  # find splits and classes as release 0.2.0 did, for one of its runs
+    shared: SharedIndex | None = None
 
 
 @dataclass(frozen=True)

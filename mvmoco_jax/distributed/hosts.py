@@ -63,9 +63,13 @@ def count() -> int:
     return 1 if global_state.client is None else jax.process_count()
 
 
+def rank() -> int:
+    return 0 if count() == 1 else jax.process_index()
+
+
 def is_primary() -> bool:
     """Whether this is the one host that writes."""
-    return count() == 1 or jax.process_index() == 0
+    return rank() == 0
 
 
 @contextmanager
@@ -100,10 +104,10 @@ def shared_errors() -> Iterator[None]:
     except (UserError, OSError) as error:
         gather([str(error), isinstance(error, Temporary)])
         raise
-    for rank, problem in enumerate(gather(list[Any]())):
+    for host, problem in enumerate(gather(list[Any]())):
         if problem:
             message, is_temporary = problem
-            raise (Temporary if is_temporary else UserError)(f"On host {rank}: {message}")
+            raise (Temporary if is_temporary else UserError)(f"On host {host}: {message}")
 
 
 def leave(status: int) -> None:

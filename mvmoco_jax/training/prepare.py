@@ -37,6 +37,7 @@ from mvmoco_jax.interop.sources import (
 from mvmoco_jax.interop.weights import Weights
 from mvmoco_jax.models.families import family_of
 from mvmoco_jax.models.family import Architecture
+from mvmoco_jax.workdir.image_index import WorkdirIndex
 from mvmoco_jax.workdir.record import DataRecord, RunRecord, read_options
 from mvmoco_jax.workdir.workdir import START, Workdir
 
@@ -82,6 +83,7 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     data = provisional.data
     trained = workdir.record() if workdir and stored and workdir.has_trained() else None
     options = _read_options(provisional, trained, [each for each in (start, teacher) if each])
+    options = options._replace(shared=WorkdirIndex.where_useful(workdir, data.path))
     dataset = for_validation(load_dataset(data.path, data.name, options), data.holdout)
     dataset = dataset if trained else refuse_if_blank(dataset)
     images = dataset.train.images

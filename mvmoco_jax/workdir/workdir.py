@@ -1,4 +1,4 @@
-"""A run's directory. Every host reads it, and only the primary host writes."""
+"""A run's directory. Every host reads it, and only the primary host writes, but for its index."""
 
 import errno
 import json
@@ -20,7 +20,7 @@ from mvmoco_jax.workdir.storage import SCHEME, Bucket, Disk
 RECORD, METRICS, TENSORBOARD = "config.json", "metrics.jsonl", "tensorboard"
 CHECKPOINTS, DAMAGED, PROTOCOL_RUNS = "checkpoints", "damaged", "protocols"
 START, FROZEN, _SKIPPED = "start.safetensors", "frozen.safetensors", "skipped.json"
-TEACHER_KEYS, _BLEND = "teacher.safetensors", "blend.json"
+TEACHER_KEYS, _BLEND, IMAGE_INDEX = "teacher.safetensors", "blend.json", "image-index"
 # A run reads these back, so another program's would be taken for its own.
 _READ_BACK = (
     CHECKPOINTS,
@@ -39,7 +39,7 @@ _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno
 
 def is_own_name(name: str) -> bool:
     """Whether a run keeps something under this name."""
-    return _matches(name.lower(), (*_READ_BACK, RECORD, TENSORBOARD, DAMAGED, ".lock"))
+    return _matches(name.lower(), (*_READ_BACK, RECORD, TENSORBOARD, DAMAGED, IMAGE_INDEX, ".lock"))
 
 
 class Workdir:

@@ -145,6 +145,22 @@ def test_no_host_of_many_gets_a_cache_of_its_own(flags, printed):
     assert python(IS_STUCK, "idle", *flags).communicate()[0] == printed
 
 
+def test_reading_a_run_leaves_a_busy_tpu_alone(workdir, tmp_path):
+    """JAX opens the library of this package, if there is one, to start its TPU backend."""
+    (tmp_path / "libtpu.py").write_text(
+        f"def get_library_path(): return {str(tmp_path / 'in-use.so')!r}\n"
+        "def configure_library_path(): pass\n"
+    )
+    env = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
+    program = f"import os, sys, atexit; sys.path.append({str(tmp_path)!r}); "
+    program += "atexit.register(lambda: print(sys.modules['jax'].config.jax_platforms)); "
+    program += "from mvmoco_jax.cli import console_script; console_script()"
+    command = python(program, "report", workdir, env=env | {"TPU_SKIP_MDS_QUERY": "1"})
+    output, errors = command.communicate()
+    assert (command.returncode, output.split()[-1]) == (0, "cpu"), errors
+    assert "JAX_PLATFORMS=tpu" in errors
+
+
 def test_programs_go_to_a_bounded_cache_unless_jax_has_a_folder(tmp_path, monkeypatch):
     changes, folder = {}, tmp_path / "mvmoco/compiled"
     folder.mkdir(parents=True)

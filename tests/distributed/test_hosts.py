@@ -53,12 +53,14 @@ def test_two_hosts_score_the_checkpoint_of_one(workdir, finished, locally):
     assert_same_scores(results(workdir), results(finished[0]))
 
 
-def test_two_hosts_stream_on_from_the_checkpoint_of_one(streamed, tmp_path):
+def test_two_hosts_stream_on_from_the_checkpoint_of_one(streamed, tmp_path, monkeypatch):
     workdir = shutil.copytree(streamed[0], tmp_path / "run")
     for step in Workdir(workdir).saved_steps()[1:]:
         shutil.rmtree(workdir / f"checkpoints/{step}")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # as on new hosts
     _, second = map(finish, start_hosts("--resume", workdir))
     assert "step" not in second
+    assert list(workdir.glob("image-index/*.json"))
     np.testing.assert_allclose(losses(workdir), losses(streamed[0]), rtol=1e-4)
     assert_same_scores(results(workdir), results(streamed[0]))
 

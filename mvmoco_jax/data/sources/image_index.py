@@ -4,8 +4,10 @@ import hashlib
 import io
 import json
 import os
+import re
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from mvmoco_jax import cache
-from mvmoco_jax.data.dataset import ReadOptions, digest_of
+from mvmoco_jax.data.dataset import ReadOptions, SharedIndex, digest_of
 from mvmoco_jax.data.decoding import (
     Bands,
     Decoded,
@@ -32,6 +34,7 @@ from mvmoco_jax.files import write_atomically
 from mvmoco_jax.terminal import say, tracked
 
 MAX_OTHER_BYTES = 10 * 10**9  # of the sets' copies that stay beside those in use
+_SECONDS_BETWEEN_SAVES = 30  # as much reading as a killed start loses
 _COMPARED_SIDE = 128  # of the pixels by which copies of an image are known
 
 
@@ -66,7 +69,7 @@ class ImageIndex:
         source = _digest(os.fsencode(f"{path.resolve()} {rules} {options.image_column}"))
         self._entry = Path("images", f"{source}-{self._size}")
         self._cache, self._writable, self._variant = cache.cache_folder(), True, ""
-        self.infos = self._gather()
+        self.infos = self._gather(options.shared)
 
     def problems(self) -> dict[str, str]:
         infos = zip(self._used, self.infos, strict=True)
@@ -123,35 +126,59 @@ class ImageIndex:
             assert isinstance(image, Bands)
             return ranges.sample(image, self.reading)
 
-    def _gather(self) -> list[ImageInfo]:
-        stored, names = self._stored(), [self._files.names[i] for i in self._used]
-        # What failed is tried again, since the disk or the network may have been at fault.
-        known = {
-            name: info
-            for i, name in zip(self._used, names, strict=True)
-            if (info := stored.get(name)) and not info.problem
-            if info.stamp == self._files.stamp(i)
-        }
-        unknown = {name: i for i, name in zip(self._used, names, strict=True) if name not in known}
-        try:
-            examined = in_threads(self._examine, unknown.values(), self._workers)
-            known.update(zip(unknown, tracked(examined, len(unknown), "Reading"), strict=True))
-        finally:  # after an interruption, the next start goes on from here
+    def _gather(self, shared: SharedIndex | None) -> list[ImageInfo]:
+        stored, files = self._stored(), {self._files.names[i]: i for i in self._used}
+        known: dict[str, ImageInfo] = {}
+        fresh: dict[str, ImageInfo] = {}
+
+        def learn(rows: Iterable[tuple[str, ImageInfo]]) -> None:
+            # What failed is tried again, since the disk or the network may have been at fault.
+            for name, info in rows:
+                is_wanted = name in files and name not in known and not info.problem
+                if is_wanted and info.stamp == self._files.stamp(files[name]):
+                    known[name] = info
+
+        def save() -> None:
+            if shared:
+                if sound := {name: info for name, info in fresh.items() if not info.problem}:
+                    shared.add(self._entry.name, sound)
+                fresh.clear()
+                for content in shared.news(self._entry.name):
+                    learn(_parse(content).items())
             if known != stored:
                 self._store(self._entry / "index.json", json.dumps(known).encode())
+
+        learn(stored.items())
+        if shared:
+            save()
+        unknown = [name for name in files if name not in known]
+        start = int(len(unknown) * shared.start) if shared else 0
+        # Lazily, so that what other hosts have read meanwhile is left out.
+        pending = (name for name in unknown[start:] + unknown[:start] if name not in known)
+        examined = in_threads(
+            lambda name: (name, self._examine(files[name])), pending, self._workers
+        )
+        saved = time.monotonic()
+        try:
+            for name, info in tracked(examined, len(unknown), "Reading"):
+                known[name] = fresh[name] = info
+                if time.monotonic() - saved >= _SECONDS_BETWEEN_SAVES:
+                    save()
+                    saved = time.monotonic()
+        finally:  # after an interruption, the next start goes on from here
+            save()
         with suppress(OSError):
             folder = cache.private_folder(self._entry)
             os.utime(folder)
             if known != stored:
                 _remove_copies(folder, unless={info.digest for info in known.values()})
                 cache.prune(folder.parent, MAX_OTHER_BYTES, keep=folder.name)
-        return [known[name] for name in names]
+        return [known[self._files.names[i]] for i in self._used]
 
     def _stored(self) -> dict[str, ImageInfo]:
         try:
-            rows = json.loads((self._cache / self._entry / "index.json").read_bytes())
-            return {name: ImageInfo(*row) for name, row in rows.items()}
-        except (OSError, ValueError, TypeError, AttributeError):  # lost, or cut short by a crash
+            return _parse((self._cache / self._entry / "index.json").read_bytes())
+        except OSError:
             return {}
 
     def _examine(self, file: int) -> ImageInfo:
@@ -227,6 +254,15 @@ class ImageIndex:
                     f"Cannot write the cache {self._cache} ({error.strerror}), so pictures are "
                     f"read from their own files, which is slower. {cache.ELSEWHERE}"
                 )
+
+
+def _parse(content: bytes) -> dict[str, ImageInfo]:
+    try:
+        infos = {name: ImageInfo(*row) for name, row in json.loads(content).items()}
+        # A digest becomes a path in the cache, and a workdir may come from anyone.
+        return {name: x for name, x in infos.items() if re.fullmatch("[0-9a-f]*", x.digest)}
+    except (ValueError, TypeError, AttributeError):  # cut short by a crash
+        return {}
 
 
 def _likeness(image: Decoded) -> int:

@@ -34,7 +34,8 @@ def load_pictures(path: Path, options: ReadOptions) -> Dataset:
     title = path.resolve().name if path.is_dir() else path.stem
     index.settle(title)
     refuse_if_many(problems := index.problems(), len(used), str(path), _OTHER_BANDS)
-    index.make_copies()
+    if not options.shared:  # or else each host would decode every image after all
+        index.make_copies()
 
     ids = np.flatnonzero([not info.problem for info in index.infos])
     if not (ids < trained).any():
