@@ -81,7 +81,7 @@ def _detectron2(export: Export, _: Backbone, inputs: InputFormat, path: str) -> 
         "TEST:",
         "  PRECISE_BN:",
         "    ENABLED: True",
-        "# The papers' C4 detectors also add a norm after the res5 head.",
+        "# For the papers' C4 detectors, give these lines to detection/train.py.",
     ]
     _PortablePickler(file := io.BytesIO(), 4).dump(content | {"inputs": describe_inputs(inputs)})
     return file.getvalue(), lines
