@@ -1,6 +1,6 @@
 """Chooses the fields that are "auto", from the starting weights and the data.
 
-No choice depends on the machine, so the same command resumes anywhere.
+Only the batch depends on the machine. A run keeps its choices, so it resumes anywhere.
 """
 
 import math
@@ -39,6 +39,7 @@ def resolve(
     fits: Callable[[int], bool] = lambda size: True,
     start: Pretrained | None = None,
     teacher: Pretrained | None = None,
+    devices: int = 1,
 ) -> Settings:
     """Turns a config's fields into a run's settings.
 
@@ -49,6 +50,7 @@ def resolve(
         fits: whether they can live on the device, given the size of a view.
         start: the starting weights.
         teacher: the model that `method.teacher` names.
+        devices: how many are to share a batch.
     """
     fields = _with_network(_with_targets(fields), start)
     own_size = (start and start.size) or 0
@@ -57,7 +59,7 @@ def resolve(
     sizes = own_size, _given(fields, "encoder.size", 0), _given(fields, "method.teacher_size", 0)
     stored = max(2 * _given(fields, "data.image_size", LARGEST_SIZE), *sizes)
     fields = _with_view_size(_filled(fields, {"data.stored_size": stored}), side, own_size)
-    fields = _with_teacher(_with_batches(fields, images), teacher)
+    fields = _with_teacher(_with_batches(fields, images, devices), teacher)
     size = fields["data.image_size"]
     loader = "resident" if fits(size) else "streaming"
     choices = {"data.loader": loader, "encoder.size": max(size, own_size), "encoder.crop": "whole"}
@@ -120,9 +122,10 @@ def _with_view_size(fields: Fields, side: int | None, own_size: int) -> Fields:
     return _filled(fields, {"data.image_size": _multiple(size, grid * patch_size)})
 
 
-def _with_batches(fields: Fields, images: int) -> Fields:
+def _with_batches(fields: Fields, images: int, devices: int) -> Fields:
     limit = min(2 * math.sqrt(images), 512, images, _given(fields, "method.queue_size", images))
-    batch = _given(fields, "batch_size", max(_power_of_two(limit), 2))
+    shares = math.lcm(devices, _given(fields, "model.bn_groups", 1))
+    batch = _given(fields, "batch_size", _multiple(max(_power_of_two(limit), 2), shares))
     groups = [n for n in range(1, max(batch // 32, 2) + 1) if batch % n == 0 and n < batch]
     return _filled(
         fields,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,13 +67,14 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     fields |= _stored_choices(fields, workdir)
     start = _weights(fields["model.weights"], workdir, stored.get("model.weights"))
     teacher = _teacher(fields, workdir, stored)
-    models = {
+    known: dict[str, Any] = {
+        "devices": Devices().count,
         "start": start and Pretrained(start.architecture, start.size),
         "teacher": teacher and Pretrained(teacher.architecture, teacher.size),
     }
 
     # Reading the data may take an hour, so what would be wrong for any data is refused first.
-    provisional = resolve(fields, images=1_000_000, side=None, fits=lambda _: True, **models)
+    provisional = resolve(fields, images=1_000_000, side=None, fits=lambda _: True, **known)
     if start:
         _check_start(start, provisional)
     validate(provisional, Devices.for_batch(provisional.batch_size).count)
@@ -88,7 +89,7 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     dataset = dataset if trained else refuse_if_blank(dataset)
     images = dataset.train.images
     side = None if images.sizes is None else int(np.median(images.sizes.min(axis=1)))
-    settings = resolve(fields, len(images), side, partial(resident.fits, images), **models)
+    settings = resolve(fields, len(images), side, partial(resident.fits, images), **known)
     validate_length(settings, len(images))
     validate(settings, Devices.for_batch(settings.batch_size).count)
     if settings.data.loader == "resident" and images.sizes is None:

@@ -18,6 +18,7 @@ from mvmoco_jax.files import atomic_write
 
 SCHEME = "gs://"
 _OUTAGE_SECONDS = 600
+_UPLOAD_BYTES = 2**22  # in a request, so that a slow link neither times out nor repeats much
 _COMMIT = "commit_success.txt"  # Orbax's mark of a complete folder, where there is no rename
 
 
@@ -117,7 +118,8 @@ class Bucket:
         return None if content is None else bytes(content)
 
     def write(self, name: str, content: bytes) -> None:
-        self._request(lambda _: (self._root / name).write_bytes(content))
+        path = str(self._root / name)
+        self._request(methodcaller("pipe_file", path, content, chunksize=_UPLOAD_BYTES))
 
     def append(self, name: str, content: bytes) -> None:
         self.write(name, (self.read(name) or b"") + content)

@@ -152,3 +152,13 @@ def test_values_as_python_programs_have_them(tmp_path):
     clean = to_config(flatten(config))
     assert json.dumps([clean.data.path, clean.seed]) == json.dumps([str(tmp_path), 3])
     assert clean.augment.crop_area == (0.5, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("preset", "devices", "batch"),
+    [("mvmoco", 8, 128), ("mvmoco", 3, 126), ("mvmoco", 24, 120), ("moco_v2", 6, 126)],
+)
+def test_the_automatic_batch_suits_the_devices(preset, devices, batch):
+    settings = resolve(fields_of(f"folder:{preset}"), 10_000, devices=devices)
+    assert settings.batch_size == batch
+    validate(settings, devices)

@@ -128,5 +128,17 @@ def test_a_short_outage_is_waited_out_and_a_long_one_is_nobodys_mistake(bucket, 
     assert main(["train", "--resume", str(workdir)]) == 75
 
 
+def test_a_large_file_passes_a_link_that_drops_long_requests(bucket, monkeypatch):
+    async def call(*arguments, usual=GCSFileSystem._call, data=None, **options):
+        if len(data.getvalue() if hasattr(data, "getvalue") else data or b"") > 2**22:
+            raise HttpError({"code": 408})
+        return await usual(*arguments, data=data, **options)
+
+    monkeypatch.setattr(GCSFileSystem, "_call", call)
+    storage, content = Workdir(f"{bucket}/run").storage, np.random.default_rng(0).bytes(10**7)
+    storage.write("large", content)
+    assert storage.read("large") == content
+
+
 def test_a_missing_bucket_is_named(tiny, bucket, refusal):
     assert f"Cannot use {bucket}-not/run" in refusal("train", *tiny, f"--workdir={bucket}-not/run")
