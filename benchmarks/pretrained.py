@@ -19,7 +19,7 @@ from mvmoco_jax.data.decoding import Decoded, Reading, to_pixels
 from mvmoco_jax.data.pixels import Pixels, fit
 from mvmoco_jax.data.sources import every_image
 from mvmoco_jax.distributed.mesh import Devices
-from mvmoco_jax.inference.embed import encode_readable
+from mvmoco_jax.inference.embedder import encode_readable
 from mvmoco_jax.inference.encoder import Encoder, Features
 from mvmoco_jax.inference.opening import open_encoder
 

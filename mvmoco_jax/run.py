@@ -17,7 +17,7 @@ from mvmoco_jax.training.memory import naming_remedies, remedies
 from mvmoco_jax.training.prepare import Prepared, prepare
 from mvmoco_jax.training.pretrain import Pretrainer
 from mvmoco_jax.workdir.record import RunRecord
-from mvmoco_jax.workdir.workdir import START, Workdir
+from mvmoco_jax.workdir.workdir import START, Workdir, classifier_name
 
 
 @logging_left_alone()
@@ -54,7 +54,7 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
             trained = fit(trainer, workdir, images, start, command, evaluator.quick_scores)
             say("Evaluating.")
             blend = hosts.gather(workdir.blend(int(trained.state.step)))[0]
-            results = evaluator.results(trained, start, blend)
+            results, classifier = evaluator.results(trained, start, blend)
         finally:
             if failed := dict(images.failed):
                 say(describe_skipped(failed))
@@ -62,6 +62,8 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
         with hosts.shared_errors():
             if blend is None:
                 workdir.write_blend(results["blend"])
+            if classifier:
+                workdir.write(classifier_name(), classifier.to_bytes())
             workdir.write_results(results)
     say(summarise(results))
     return results

@@ -106,6 +106,6 @@ def test_a_file_that_vanishes_is_left_out_of_the_scores(streamed, tmp_path):
     dataset = load(write_pictures(tmp_path, ["a", "b"], each=20))
     (tmp_path / names(dataset.test)[1]).unlink()  # its neighbour is of the other class
     run = StoredRun(Workdir(streamed[0]))
-    scores = Evaluator(run.record, run.trainer, dataset).results(run.trained, run.start)
+    scores, _ = Evaluator(run.record, run.trainer, dataset).results(run.trained, run.start)
     assert scores["knn_top1"] == scores["untrained"]["linear_top1"] == 100
     assert scores["majority_top1"] == 33.33

@@ -15,10 +15,11 @@ def console_script(*first_words: str) -> NoReturn:
     """Runs this process's command line. Unlike the library, it owns the process."""
     process.open_standard_streams()
     words = [*first_words, *sys.argv[1:]]
-    if words in (["-h"], ["--help"]):
-        outline()[0].print_help()
-        process.flush_standard_streams()
-        sys.exit(0)
+    if words in (["-h"], ["--help"], ["--version"]):
+        try:
+            outline()[0].parse_args(words)  # prints, and exits
+        finally:
+            process.flush_standard_streams()
     process.restart_with_tuned_malloc()
     is_distributed = "--distributed" in words
     if words[:1] not in (["train"], ["sweep"]) and not is_distributed:

@@ -16,11 +16,15 @@ from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Interrupted, Temporary, UserError
 from mvmoco_jax.evaluate.command import evaluate_workdir
 from mvmoco_jax.inference.embed import embed
+from mvmoco_jax.inference.embedder import EncoderOptions
 from mvmoco_jax.inference.export import export
 from mvmoco_jax.report.page import write_report
 from mvmoco_jax.run import run
 from mvmoco_jax.sweep.plan import Sweep, load_sweep
 from mvmoco_jax.sweep.run import run_sweep
+from mvmoco_jax.tasks.audit import audit
+from mvmoco_jax.tasks.predict import predict
+from mvmoco_jax.tasks.search import search
 from mvmoco_jax.terminal import say
 from mvmoco_jax.training.prepare import prepare, prepare_and_place
 from mvmoco_jax.workdir.naming import RUNS, default_workdir
@@ -64,6 +68,19 @@ def _sweep(args: argparse.Namespace, overrides: Fields) -> None:
     run_sweep(Path(args.sweep or "grid").stem, sweep, overrides, root, train=not args.collect)
 
 
+def _use_encoder(args: argparse.Namespace) -> None:
+    options = EncoderOptions(args.step, args.size, args.bands, args.range, args.precision)
+    if args.command == "embed":
+        embed(args.encoder, args.images, args.out, options)
+    elif args.command == "search":
+        search(args.encoder, args.images, args.queries, args.top, args.json, options)
+    elif args.command == "audit":
+        labels = args.labels, args.image_column, args.label_column
+        audit(args.encoder, args.images, args.out, options, *labels)
+    else:
+        predict(args.workdir, args.images, args.out, args.classifier, options)
+
+
 def _perform(args: argparse.Namespace, overrides: Fields) -> None:
     if args.command == "train":
         _train(args, overrides)
@@ -73,9 +90,8 @@ def _perform(args: argparse.Namespace, overrides: Fields) -> None:
         evaluate_workdir(args.workdir, args.step, args.data, *protocol, *labels)
     elif args.command == "sweep":
         _sweep(args, overrides)
-    elif args.command == "embed":
-        options = args.step, args.size, args.bands, args.range, args.precision
-        embed(args.encoder, args.images, args.out, *options)
+    elif args.command in ("embed", "search", "audit", "predict"):
+        _use_encoder(args)
     elif args.command == "export":
         lines = export(args.encoder, args.format, args.out, args.step, args.size)
         say(f"Wrote {args.out}. To load it:\n\n{lines}")

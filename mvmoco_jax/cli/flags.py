@@ -30,6 +30,30 @@ def _setting(name: str, text: str) -> Any:
     return fields[name]
 
 
+def _add_labels(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--labels", metavar="FILE", help="or folders, or leaves")
+    for flag in ("--image-column", "--label-column"):
+        command.add_argument(flag, default="", metavar="NAME", help="of the label file")
+
+
+def _add_images(command: argparse.ArgumentParser) -> None:
+    command.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
+    for name, example in (("bands", "4,3,2"), ("range", "0,4095")):
+        command.add_argument(
+            f"--{name}",
+            type=partial(_setting, f"data.{name}"),
+            default=(),
+            metavar=example,
+            help=f"as data.{name} (default: the encoder's own)",
+        )
+    command.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default=AUTO,
+        help="of the arithmetic (default: %(default)s; auto is bfloat16 where that is faster)",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser, commands = outline()
 
@@ -73,9 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = with_step("eval")
     evaluate.add_argument("workdir", metavar="WORKDIR")
     evaluate.add_argument("--data", metavar="PATH", help="the images (default: the run's own)")
-    evaluate.add_argument("--labels", metavar="FILE", help="or folders, or leaves")
-    for flag in ("--image-column", "--label-column"):
-        evaluate.add_argument(flag, default="", metavar="NAME", help="of the label file")
+    _add_labels(evaluate)
     evaluate.add_argument(
         "--protocol",
         choices=(QUICK, *PROTOCOLS),
@@ -121,23 +143,20 @@ def _parser() -> argparse.ArgumentParser:
             help="after how long a silent host counts as dead (default: %(default)s)",
         )
 
-    embedding = with_encoder("embed")
-    embedding.add_argument("images", metavar="IMAGES", help="a folder, an image, or any data.path")
-    embedding.add_argument("--out", metavar="FILE.npz", required=True)
-    for name, example in (("bands", "4,3,2"), ("range", "0,4095")):
-        embedding.add_argument(
-            f"--{name}",
-            type=partial(_setting, f"data.{name}"),
-            default=(),
-            metavar=example,
-            help=f"as data.{name} (default: the encoder's own)",
-        )
-    embedding.add_argument(
-        "--precision",
-        choices=PRECISIONS,
-        default=AUTO,
-        help="of the arithmetic (default: bfloat16 where that is faster)",
-    )
+    embedding, search, audit = map(with_encoder, ("embed", "search", "audit"))
+    predict = commands["predict"]
+    predict.add_argument("workdir", metavar="WORKDIR")
+    for command in (embedding, search, audit, predict):
+        _add_images(command)
+    embedding.add_argument("--out", metavar="FILE", required=True, help=".npz, .csv or .parquet")
+    search.add_argument("queries", metavar="QUERY", nargs="+", help="a picture, or a folder")
+    search.add_argument("--top", type=int, default=10, metavar="N", help="default: %(default)s")
+    search.add_argument("--json", action="store_true", help="print JSON instead of text")
+    _add_labels(audit)
+    for command in (audit, predict):
+        command.add_argument("--out", metavar="FILE.csv", required=True)
+    predict.add_argument("--classifier", metavar="NAME", help="of a file in the workdir")
+    predict.set_defaults(step=None, size=None, precision="float32")  # as it was scored
 
     export = with_encoder("export")
     export.add_argument("--format", choices=FORMATS, required=True)

@@ -1,6 +1,7 @@
 """The commands without their flags. `mvmoco --help` needs no more, and so need not wait for JAX."""
 
 import argparse
+from importlib.metadata import version
 from typing import NoReturn
 
 from mvmoco_jax.errors import UserError
@@ -10,6 +11,9 @@ _COMMANDS = {
     "eval": "score a checkpoint",
     "sweep": "run a grid of settings over seeds",
     "embed": "write an embedding for each image",
+    "search": "find the images that are most like a picture",
+    "audit": "list duplicates, leaks, outliers and likely wrong labels",
+    "predict": "classify images by a run's linear probe",
     "export": "write the encoder for another tool",
     "report": "write an HTML page about runs",
 }
@@ -23,6 +27,7 @@ class _Parser(argparse.ArgumentParser):
 def outline() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The whole command's parser, and each subcommand's."""
     parser = _Parser(prog="mvmoco", description="Turns unlabelled images into an encoder.")
+    parser.add_argument("--version", action="version", version=f"mvmoco {version('mvmoco')}")
     commands = parser.add_subparsers(dest="command", required=True)
     return parser, {
         name: commands.add_parser(name, help=text, description=text, allow_abbrev=False)

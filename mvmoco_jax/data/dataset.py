@@ -54,6 +54,7 @@ class Images:
     digests: NDArray[np.int64] | None = None  # the same for copies of one image
     failed: dict[str, str] = field(default_factory=dict)  # names and causes, as they are met
     is_portable: bool = False  # it can be pickled for another process, without its pixels
+    stamp: Callable[[int], str] | None = None  # of an image's file; it changes when that does
 
     @classmethod
     def of(cls, array: Pixels, name: str) -> Self:

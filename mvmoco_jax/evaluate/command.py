@@ -20,7 +20,7 @@ from mvmoco_jax.logging_state import logging_left_alone
 from mvmoco_jax.terminal import say
 from mvmoco_jax.training.memory import naming_remedies
 from mvmoco_jax.workdir.backbone import blended
-from mvmoco_jax.workdir.workdir import PROTOCOL_RUNS, Workdir
+from mvmoco_jax.workdir.workdir import PROTOCOL_RUNS, Workdir, classifier_name
 
 
 @logging_left_alone()
@@ -65,12 +65,14 @@ def evaluate_workdir(
         tags += [re.sub(r"[^\w-]+", "-", dataset.name.lower())[:40], dataset.fingerprint[:6]]
     if protocol == QUICK:
         evaluator = Evaluator(run.record, run.trainer, dataset)
-        results = evaluator.results(run.trained, run.start, run.blend)
+        results, classifier = evaluator.results(run.trained, run.start, run.blend)
     else:
         with naming_remedies("use more devices, or a lower --batch-size"):
-            results = _by_protocol(run, dataset, protocol, changes)
+            results, classifier = _by_protocol(run, dataset, protocol, changes), None
     say(summarise(results))  # first, so that a read-only workdir still shows its scores
     with hosts.shared_errors():
+        if classifier:
+            run.workdir.write(classifier_name(*tags), classifier.to_bytes())
         say(f"Wrote {run.workdir.write_results(results, *tags)}")
     return results
 

@@ -41,23 +41,28 @@ def retrieval_precision(
 
     Of a class with fewer rows than that, only so many are retrieved.
     """
-    nearest = np.asarray(_nearest(train, test, min(_RETRIEVED, len(labels)))[1])
+    rows = nearest(train, test, min(_RETRIEVED, len(labels)))[1]
     wanted = np.bincount(labels, minlength=truth.max() + 1)[truth].clip(1, _RETRIEVED)
-    hits = (labels[nearest] == truth[:, None]) & (np.arange(nearest.shape[1]) < wanted[:, None])
+    hits = (labels[rows] == truth[:, None]) & (np.arange(rows.shape[1]) < wanted[:, None])
     return np.asarray(hits.sum(axis=1) / wanted)
 
 
 def nearest_others(features: np.ndarray, count: int) -> np.ndarray:
     """For each row, the indices of its nearest other rows."""
-    nearest = np.asarray(_nearest(features, features, count + 1)[1])
-    is_itself = nearest == np.arange(len(features))[:, None]  # not first, if it has copies
+    rows = nearest(features, features, count + 1)[1]
+    is_itself = rows == np.arange(len(features))[:, None]  # not first, if it has copies
     order = np.argsort(is_itself, axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(nearest, order, axis=1)
+    return np.take_along_axis(rows, order, axis=1)
+
+
+def nearest(train: ArrayLike, test: ArrayLike, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine similarities and the rows of each test row's nearest, in order."""
+    similarities, rows = _nearest(train, test, count)
+    return np.asarray(similarities), np.asarray(rows)
 
 
 @partial(jax.jit, static_argnames="count")
 def _nearest(train: jax.Array, test: jax.Array, count: int) -> Any:
-    """The cosine similarities and the rows of each test row's nearest, in order."""
     search = partial(_search, normalise(train), count)
     return jax.lax.map(search, normalise(test), batch_size=_BLOCK)
 
@@ -73,8 +78,8 @@ def _predict(
     train = normalise(train)
 
     def vote(row: jax.Array) -> jax.Array:
-        similarity, nearest = _search(train, neighbours, row)
-        votes = jnp.zeros(classes).at[labels[nearest]].add(jnp.exp(similarity / TEMPERATURE))
+        similarity, rows = _search(train, neighbours, row)
+        votes = jnp.zeros(classes).at[labels[rows]].add(jnp.exp(similarity / TEMPERATURE))
         return votes.argmax()
 
     winners: jax.Array = jax.lax.map(vote, normalise(test), batch_size=_BLOCK)

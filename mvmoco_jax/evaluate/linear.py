@@ -47,14 +47,34 @@ class Blocks(NamedTuple):
         return self._replace(weights=jnp.asarray(weights.reshape(self.weights.shape), jnp.float32))
 
 
-def linear_predict(
-    train: np.ndarray, labels: np.ndarray, test: np.ndarray, classes: int
-) -> np.ndarray:
-    """Each test row's class. The penalty is the one that does best on held-out training rows."""
-    mean, std = train.mean(axis=0, dtype=np.float64), train.std(axis=0, dtype=np.float64)
+class Probe(NamedTuple):
+    mean: np.ndarray  # of each feature
+    std: np.ndarray
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        model = jnp.asarray(self.kernel), jnp.asarray(self.bias)
+        return logits_in_blocks(model, standardised(features, self.mean, self.std))
+
+    def classify(self, features: np.ndarray) -> np.ndarray:
+        return np.concatenate([logits.argmax(axis=1) for logits in self.logits(features)])
+
+
+def moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean, std = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
     # A feature that is constant but for rounding must not be blown up.
-    std = np.where(std > 1e-6 * np.abs(mean), std, np.inf)
-    train, test = (((x - mean) / std).astype(np.float32) for x in (train, test))
+    return mean, np.where(std > 1e-6 * np.abs(mean), std, np.inf)
+
+
+def standardised(features: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    return np.asarray((features - mean) / std, np.float32)
+
+
+def fit_probe(train: np.ndarray, labels: np.ndarray, classes: int) -> Probe:
+    """The penalty is the one that does best on held-out training rows."""
+    mean, std = moments(train)
+    train = standardised(train, mean, std)
     held_out = np.random.RandomState(0).permutation(len(train)) < _HELD_OUT * len(train)
     blocks = Blocks.of(train, labels, classes)
     model = (jnp.zeros((train.shape[1], classes)), jnp.zeros(classes))
@@ -71,7 +91,7 @@ def linear_predict(
             correct = np.sum(_classify(model, train[held_out]) == labels[held_out])
             best = max(best, (int(correct), penalty, model), key=lambda trial: trial[0])
         _, penalty, model = best
-        return _classify(fit(len(PENALTIES), model, blocks, penalty), test)
+        return Probe(mean, std, *map(np.asarray, fit(len(PENALTIES), model, blocks, penalty)))
 
 
 def fit_logistic(

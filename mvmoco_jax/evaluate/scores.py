@@ -13,10 +13,11 @@ from mvmoco_jax.data.dataset import Dataset, Split
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged
 from mvmoco_jax.evaluate.blend import BLENDS, MOST_IMAGES, choose_blend
+from mvmoco_jax.evaluate.classifier import StoredClassifier
 from mvmoco_jax.evaluate.collapse import effective_rank, has_collapsed, output_spread
 from mvmoco_jax.evaluate.gains import judge, paired_interval
 from mvmoco_jax.evaluate.knn import knn_predict, retrieval_precision, voters
-from mvmoco_jax.evaluate.linear import linear_predict
+from mvmoco_jax.evaluate.linear import Probe, fit_probe
 from mvmoco_jax.inference.encoder import Encoder, Features
 from mvmoco_jax.method.state import Frozen, State
 from mvmoco_jax.models.backbone import Variables
@@ -32,6 +33,7 @@ _LABELLED = ("knn_top1", "linear_top1", "precision_at_10")
 class Measured(NamedTuple):
     by_image: dict[str, np.ndarray]  # each test image's score, from 0 to 1
     effective_rank: float
+    probe: Probe | None
 
     def scores(self) -> dict[str, float]:
         means = {key: round(100 * float(each.mean()), 2) for key, each in self.by_image.items()}
@@ -63,8 +65,8 @@ class Evaluator:
 
     def results(
         self, trained: Trained, start: Variables | None, blend: float | None = 1
-    ) -> Results:
-        """The content of `results.json`. Without a `blend`, it chooses one."""
+    ) -> tuple[Results, StoredClassifier | None]:
+        """The content of `results.json`, and any probe. Without a `blend`, it chooses one."""
         (state, frozen, devices), record = trained, self._record
         blend, encoded = self._encode_both(trained, start, blend)
         # Only now, so that both leave out the same lost files.
@@ -76,7 +78,7 @@ class Evaluator:
             key: paired_interval(after.by_image[key], before.by_image[key])
             for key in (after.by_image if step else ())
         }
-        return {
+        results = {
             "step": step,
             "devices": devices,
             "data": self._dataset.name,
@@ -86,12 +88,31 @@ class Evaluator:
             **unscored | after.scores(),
             "size": (record.encoder_inputs if step else record.start_inputs).size,
             **self._about_the_labels(),
+            "linear_top1_by_class": self._by_class(after),
             "output_spread": round(spread, 4),
             "pretrained": start is not None,
             "untrained": unscored | before.scores() | {"size": record.start_inputs.size},
             "gain_intervals": intervals,
             "verdict": judge(intervals) if intervals else None,
         }
+        inputs = record.encoder_inputs if step else record.start_inputs
+        about = (
+            list(self._dataset.classes),
+            self._dataset.name,
+            step,
+            inputs.size,
+            inputs.crop,
+            blend,
+        )
+        return results, StoredClassifier(after.probe, *about) if after.probe else None
+
+    def _by_class(self, measured: Measured) -> dict[str, float] | None:
+        """Of the classes that have a test image."""
+        if self._test is None:
+            return None
+        truth, names = self._labels()[1], self._dataset.classes
+        hits, counts = np.bincount(truth, measured.by_image["linear_top1"]), np.bincount(truth)
+        return {names[i]: round(float(100 * hits[i] / counts[i]), 2) for i in np.unique(truth)}
 
     def _encode_both(
         self, trained: Trained, start: Variables | None, blend: float | None
@@ -142,15 +163,16 @@ class Evaluator:
     def _measure(self, features: tuple[Features, ...], only_knn: bool = False) -> Measured:
         """Without labels, only the effective rank."""
         features = tuple(map(_without_lost, features, self._splits))
-        scores, train = {}, features[0]
+        scores, train, probe = {}, features[0], None
         if self._test:
             test, (labels, truth), classes = features[1], self._labels(), len(self._dataset.classes)
             neighbours = voters(labels, self._record.settings.eval.neighbours)
             scores["knn_top1"] = knn_predict(train, labels, test, classes, neighbours) == truth
             if not only_knn:
-                scores["linear_top1"] = linear_predict(train, labels, test, classes) == truth
+                probe = fit_probe(train, labels, classes)
+                scores["linear_top1"] = probe.classify(test) == truth
                 scores["precision_at_10"] = retrieval_precision(train, labels, test, truth)
-        return Measured(scores, effective_rank(train))
+        return Measured(scores, effective_rank(train), probe)
 
     def _about_the_labels(self) -> Results:
         if self._test is None:

@@ -1,6 +1,5 @@
 """A sweep's scores, as Markdown and as CSV."""
 
-import csv
 import io
 import re
 import statistics
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from mvmoco_jax.evaluate.protocols import QUICK
 from mvmoco_jax.evaluate.scores import Results
 from mvmoco_jax.evaluate.summary import SCORE_NAMES
+from mvmoco_jax.tables import write_rows
 from mvmoco_jax.terminal import duration, printable
 
 
@@ -127,11 +127,6 @@ def _plain(text: str) -> str:
 
 
 def _csv(rows: Iterable[Iterable[Any]]) -> str:
-    def entry(value: Any) -> Any:
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-            return f"'{value}"  # a spreadsheet would run it
-        return round(value, 3) if isinstance(value, float) else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows(map(entry, row) for row in rows)
+    rounded = ([round(x, 3) if isinstance(x, float) else x for x in row] for row in rows)
+    write_rows(text := io.StringIO(), rounded)
     return text.getvalue()

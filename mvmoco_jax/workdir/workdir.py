@@ -21,12 +21,14 @@ RECORD, METRICS, TENSORBOARD = "config.json", "metrics.jsonl", "tensorboard"
 CHECKPOINTS, DAMAGED, PROTOCOL_RUNS = "checkpoints", "damaged", "protocols"
 START, FROZEN, _SKIPPED = "start.safetensors", "frozen.safetensors", "skipped.json"
 TEACHER_KEYS, _BLEND, IMAGE_INDEX = "teacher.safetensors", "blend.json", "image-index"
+CLASSIFIERS = "classifier*.npz"
 # A run reads these back, so another program's would be taken for its own.
 _READ_BACK = (
     CHECKPOINTS,
     METRICS,
     "results.json",
     "results-*.json",
+    CLASSIFIERS,
     START,
     FROZEN,
     TEACHER_KEYS,
@@ -200,6 +202,11 @@ class Workdir:
 
     def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self.write(name, f"{json.dumps(content, indent=2)}\n".encode())
+
+
+def classifier_name(*tags: str) -> str:
+    """The tags are those of its results."""
+    return f"{'-'.join(['classifier', *tags])}.npz"
 
 
 def _results_name(*tags: str) -> str:

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from mvmoco_jax import terminal
 from mvmoco_jax.evaluate import knn, linear
 from mvmoco_jax.evaluate.knn import knn_predict, retrieval_precision, voters
-from mvmoco_jax.evaluate.linear import Blocks, fit_logistic, linear_predict
+from mvmoco_jax.evaluate.linear import Blocks, fit_logistic, fit_probe
 
 FEATURES, LABELS = make_classification(1500, 30, n_informative=12, n_classes=4, random_state=0)
 FEATURES = FEATURES.astype(np.float32)
@@ -63,7 +63,7 @@ def test_probe_ignores_the_scale_of_features_and_constant_ones():
     standard = StandardScaler().fit(FEATURES[TRAIN]).transform(FEATURES)
     theirs = LogisticRegressionCV().fit(standard[TRAIN], LABELS[TRAIN])
     awkward = np.hstack([FEATURES * np.logspace(-4, 4, 30), np.tile([0, 0.1], (1500, 1))])
-    ours = linear_predict(awkward[TRAIN], LABELS[TRAIN], awkward[TEST], 4)
+    ours = fit_probe(awkward[TRAIN], LABELS[TRAIN], 4).classify(awkward[TEST])
     expected = theirs.score(standard[TEST], LABELS[TEST])
     assert np.mean(ours == LABELS[TEST]) == pytest.approx(expected, abs=0.02)
 
@@ -84,7 +84,7 @@ def test_the_probes_memory_does_not_grow_with_images_times_classes():
 
 def test_a_long_probe_says_how_far_it_is(monkeypatch, capsys):
     monkeypatch.setattr(terminal, "SECONDS_BETWEEN_LINES", 0)
-    linear_predict(FEATURES[TRAIN], LABELS[TRAIN], FEATURES[TEST], 4)
+    fit_probe(FEATURES[TRAIN], LABELS[TRAIN], 4).classify(FEATURES[TEST])
     shares = [int(line.split()[-1][:-1]) for line in capsys.readouterr().out.splitlines()]
     assert shares == sorted(shares)
     assert shares[0] < 5 < 85 < shares[-1] <= 100

@@ -1,8 +1,10 @@
+import csv
 import shutil
 
 import numpy as np
 import tifffile
 from PIL import Image
+from pyarrow import parquet
 
 from mvmoco_jax import load_encoder
 from mvmoco_jax.cli.commands import main
@@ -71,3 +73,13 @@ def test_a_refusal_writes_nothing(streamed, tmp_path, refusal):
     assert "can be read" in refusal("embed", streamed[0], tmp_path, *out)
     assert "overwrite" in refusal("embed", streamed[0], broken, "--out", broken)
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_the_ending_chooses_the_format(streamed, tmp_path):
+    for name in ("v.npz", "v.CSV", "v.parquet"):
+        assert main(["embed", *map(str, streamed[:2]), f"--out={tmp_path / name}"]) == 0
+    arrays, table = np.load(tmp_path / "v.npz"), parquet.read_table(tmp_path / "v.parquet")
+    _, *rows = csv.reader((tmp_path / "v.CSV").read_text().splitlines())
+    assert [row[0] for row in rows] == table["path"].to_pylist() == arrays["paths"].tolist()
+    for vectors in ([row[1:] for row in rows], table["embedding"].to_pylist()):
+        np.testing.assert_array_equal(np.float32(vectors), arrays["embeddings"])

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from mvmoco_jax.config.schema import LABEL_SOURCES
 from mvmoco_jax.data.dataset import Convert, Dataset, Images, ReadOptions
 from mvmoco_jax.data.decoding import Bands, Reading
@@ -18,7 +20,7 @@ from mvmoco_jax.data.sources.cifar import (
 from mvmoco_jax.data.sources.containers import kind_of
 from mvmoco_jax.data.sources.digits import load_digits
 from mvmoco_jax.data.sources.imagenet import DEVKIT
-from mvmoco_jax.data.sources.pictures import every_picture, load_pictures
+from mvmoco_jax.data.sources.pictures import every_picture, load_pictures, picture_places
 from mvmoco_jax.data.sources.tfds import SCHEME, absolute_url, data_dir, every_record, load_tfds
 from mvmoco_jax.errors import UserError
 
@@ -96,6 +98,21 @@ def every_image(path: str, name: str, options: ReadOptions, convert: Convert) ->
 
     dataset = load_cifar(cifar)
     return [converted(split.images) for split in (dataset.train, dataset.test) if split]
+
+
+def splits_and_labels(path: str, name: str, options: ReadOptions) -> dict[str, tuple[str, str]]:
+    """By the names that `every_image` gives. Only the source's own splits count. "" is none."""
+    location = Path(absolute(path))
+    if not (path.startswith(SCHEME) or _is_array(location) or find_cifar(location, name)):
+        return picture_places(location, options)
+    dataset = load_dataset(path, name, options)
+    classes, known = dict(enumerate(dataset.classes)), {}
+    for images, labels in filter(None, (dataset.train, dataset.test)):
+        if labels is not None:
+            known.update(zip(map(images.name, images.ids.tolist()), labels, strict=True))
+    splits = every_image(path, name, options, np.asarray)  # with those that training leaves out
+    rows = (images.name(i) for images in splits for i in images.ids.tolist())
+    return {row: (row.partition("/")[0], classes.get(known.get(row, -1), "")) for row in rows}
 
 
 def _is_array(path: Path) -> bool:

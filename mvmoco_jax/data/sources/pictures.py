@@ -1,7 +1,7 @@
 """A set of image files: which of them train and which test, and with what labels."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -71,10 +71,21 @@ def every_picture(path: Path, options: ReadOptions, convert: Convert) -> Images:
         with files.decoded(index, options.reading) as (_, image):
             return convert(image)
 
-    def name(index: int) -> str:
-        return files.names[index] if files.are_rows else str(files.root / files.names[index])
+    ids, failed = np.arange(len(files.names)), dict(files.listing.skipped)
+    return Images(read, _namer(files), ids, None, failed=failed, stamp=files.stamp)
 
-    return Images(read, name, np.arange(len(files.names)), None, failed=dict(files.listing.skipped))
+
+def picture_places(path: Path, options: ReadOptions) -> dict[str, tuple[str, str]]:
+    """The split and the label of each of those that is no mask. Nearly none is decoded."""
+    files = open_files(path, options)
+    kept = _unmasked(files, options)
+    splits, labels, _ = _layout(files, kept, options)
+    return dict(zip(map(_namer(files), kept), zip(splits, labels, strict=True), strict=True))
+
+
+def _namer(files: Files) -> Callable[[int], str]:
+    prefix = "" if files.are_rows else str(files.root / "_")[:-1]  # joining paths is slow
+    return lambda index: prefix + files.names[index]
 
 
 def describe_rules(rules: Counter[str]) -> list[str]:
@@ -100,8 +111,8 @@ def refuse_if_many(
 
 def _choose(files: Files, options: ReadOptions) -> tuple[list[int], int, list[str], list[str]]:
     """The images to use, how many of the first train, each one's label, and notes."""
-    masks = set() if options.format1 or options.labels == "folders" else _masks(files, options)
-    kept = [i for i in range(len(files.names)) if i not in masks]
+    kept = _unmasked(files, options)
+    masks = set(range(len(files.names))) - set(kept)
     splits, labels, notes = _layout(files, kept, options)
     train = [i for i, split in enumerate(splits) if split in (TRAIN, EXTRA)]
     known, test = {labels[i] for i in train} - {""}, []
@@ -127,12 +138,14 @@ def _choose(files: Files, options: ReadOptions) -> tuple[list[int], int, list[st
     return used, len(train), [labels[i] for i in train + test], notes
 
 
-def _masks(files: Files, options: ReadOptions) -> set[int]:
+def _unmasked(files: Files, options: ReadOptions) -> list[int]:
     def peek(index: int) -> Decoded:
         with files.decoded(index, options.reading) as (_, image):
             return image
 
-    return set() if files.are_rows else find_masks(files.places, peek)
+    has_none = files.are_rows or options.format1 or options.labels == "folders"
+    masks = set() if has_none else find_masks(files.places, peek)
+    return [i for i in range(len(files.names)) if i not in masks]
 
 
 def _layout(files: Files, kept: list[int], options: ReadOptions) -> Layout:

@@ -1,0 +1,1 @@
+"""Jobs that an encoder finishes: searching, auditing and predicting."""
