@@ -9,16 +9,17 @@ from mvmoco_jax.logging_state import logging_left_alone
 if TYPE_CHECKING:
     from mvmoco_jax.config import load_config
     from mvmoco_jax.evaluate.command import evaluate_workdir
-    from mvmoco_jax.inference.encoder import load_encoder
+    from mvmoco_jax.inference.api import load_backbone, load_encoder
     from mvmoco_jax.run import train
 
-__all__ = ["UserError", "evaluate_workdir", "load_config", "load_encoder", "train"]
+__all__ = ["UserError", "evaluate_workdir", "load_backbone", "load_config", "load_encoder", "train"]
 
 # Imported on first use, so that the command is ready for Ctrl-C before JAX is loaded.
 _MODULES = {
     "evaluate_workdir": "evaluate.command",
+    "load_backbone": "inference.api",
     "load_config": "config",
-    "load_encoder": "inference.encoder",
+    "load_encoder": "inference.api",
     "train": "run",
 }
 

@@ -11,6 +11,7 @@ from mvmoco_jax.evaluate.summary import summarise
 from mvmoco_jax.files import PathLike
 from mvmoco_jax.interop.files import copy_of
 from mvmoco_jax.logging_state import logging_left_alone
+from mvmoco_jax.monitoring.monitor import Callback
 from mvmoco_jax.terminal import describe_skipped, say
 from mvmoco_jax.training.fit import fit
 from mvmoco_jax.training.memory import naming_remedies, remedies
@@ -21,12 +22,14 @@ from mvmoco_jax.workdir.workdir import START, Workdir, classifier_name
 
 
 @logging_left_alone()
-def train(config: ConfigDict, workdir: PathLike) -> Results:
+def train(config: ConfigDict, workdir: PathLike, callback: Callback | None = None) -> Results:
     """Pretrains, or continues the run that is in `workdir`, and then evaluates.
 
     Args:
         config: as from `load_config`.
         workdir: a directory or a gs:// path.
+        callback: gets each line of `metrics.jsonl` as a dict, on the first host. If it raises,
+            the run saves and ends.
 
     Returns:
         The content of `results.json`.
@@ -34,11 +37,11 @@ def train(config: ConfigDict, workdir: PathLike) -> Results:
     Raises:
         UserError: the settings, the data or the workdir are at fault, or training diverged.
     """
-    return run(prepare(flatten(config), Workdir(workdir)), Workdir(workdir))
+    return run(prepare(flatten(config), Workdir(workdir)), Workdir(workdir), callback)
 
 
 @hosts.quiet_unless_primary()
-def run(prepared: Prepared, workdir: Workdir) -> Results:
+def run(prepared: Prepared, workdir: Workdir, callback: Callback | None = None) -> Results:
     record, dataset, weights = prepared
     with workdir.claim(record) as record, naming_remedies(remedies(record.settings)):
         devices = Devices.for_batch(record.settings.batch_size)
@@ -51,7 +54,9 @@ def run(prepared: Prepared, workdir: Workdir) -> Results:
         start = weights.variables(record.backbone) if weights else None
         try:
             command = workdir.resume_command
-            trained = fit(trainer, workdir, images, start, command, evaluator.quick_scores)
+            trained = fit(
+                trainer, workdir, images, start, command, evaluator.quick_scores, callback
+            )
             say("Evaluating.")
             blend = hosts.gather(workdir.blend(int(trained.state.step)))[0]
             results, classifier = evaluator.results(trained, start, blend)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,8 @@ class Embedder:
         self.encoder = Encoder(*model[:3]).with_precision(options.precision)
         own = self._record.read_options if self._record else ReadOptions()
         reading = _reading(model.inputs, options.bands, options.ends, own.reading.version)
-        self.options, self._name, self._rules = own._replace(reading=reading), name, list[str]()
+        self.options, self._name, self._rules = own._replace(reading=reading), name, Counter[str]()
+        self._counting = Lock()
         self.set_name = self._record.settings.data.name if self._record else ""
 
     def output_path(self, out: PathLike, *read: PathLike) -> Path:
@@ -59,7 +61,7 @@ class Embedder:
     def images(self, source: PathLike) -> list[Images]:
         """Those of each split, which read as the encoder takes them."""
         require_images(source)
-        return every_image(str(source), self.set_name, self.options, self._convert)
+        return every_image(str(source), self.set_name, self.options, self.convert)
 
     def embed(self, source: PathLike) -> Embedded:
         return self.checked(encode_readable(self.encoder, self.images(source)), source)
@@ -71,24 +73,26 @@ class Embedder:
             cause = next(iter(skipped.values()))
             remedy = " Choose them with --bands, as in --bands 4,3,2." * ("are wanted" in cause)
             raise UserError(f"No image in {source} can be read. Of the first, {cause}.{remedy}")
-        for line in describe_rules(Counter(self._rules)):
+        for line in describe_rules(self._rules):
             say(line)
         if skipped:
             say(describe_skipped(skipped, None))
         if self._caution:
             say(self._caution, error=True)
-        self._rules, self._caution = [], ""
+        self._rules, self._caution = Counter(), ""
         return embedded
 
-    def _convert(self, image: Decoded) -> Pixels:
+    def convert(self, image: Decoded) -> Pixels:
         reading, inputs = self.options.reading, self.encoder.inputs
         pixels = fit(to_pixels(image, reading), inputs.size, inputs.crop)
         if isinstance(image, Bands):
-            self._rules.append(image.rule)
+            rules = [image.rule]
             if image.is_deep and not reading.ranges:
-                self._rules.append(_LONE_RULE)
+                rules.append(_LONE_RULE)
             elif image.is_deep and np.ptp(pixels, axis=(0, 1)).max() <= 1:
-                self._rules.append(_BLANK)
+                rules.append(_BLANK)
+            with self._counting:
+                self._rules.update(rules)
         return pixels
 
 

@@ -14,16 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mvmoco_jax.augment.recipes import InputFormat
-from mvmoco_jax.config.fields import check_limits
 from mvmoco_jax.data.dataset import Images
 from mvmoco_jax.data.pixels import Pixels, fit
 from mvmoco_jax.data.threads import in_threads, usable_cores
 from mvmoco_jax.distributed.mesh import Devices
-from mvmoco_jax.distributed.sharing import sharing_accelerators
-from mvmoco_jax.errors import UserError
-from mvmoco_jax.files import PathLike
-from mvmoco_jax.inference.opening import open_encoder
-from mvmoco_jax.logging_state import logging_left_alone
 from mvmoco_jax.models.backbone import Backbone, Variables
 from mvmoco_jax.terminal import tracked
 
@@ -133,41 +127,3 @@ def fitted(images: Images, inputs: InputFormat) -> Iterator[Pixels]:
     if images.array is not None and images.array.shape[1:3] == (size, size):
         return iter(images.array)
     return in_threads(lambda i: fit(images[i], size, crop), range(len(images)), usable_cores())
-
-
-@logging_left_alone()
-@sharing_accelerators()
-def load_encoder(
-    workdir: PathLike, step: int | None = None, size: int | None = None, precision: str = "float32"
-) -> Callable[[Pixels | Sequence[Pixels]], Features]:
-    """A function from uint8 RGB images to float32 embeddings `[images, features]`.
-
-    It takes an array `[images, height, width, 3]`, or a list of images of any sizes. Those that
-    do not have the encoder's size are resized to it. The training data is not needed.
-
-    Args:
-        workdir: a run's directory, a weights file, a model's folder, or a name on Hugging Face.
-        step: the checkpoint to use, by default the newest. 0 is the run's starting weights.
-        size: the side at which images are encoded, by default the encoder's own.
-        precision: of the arithmetic. "auto" is bfloat16 where that is faster, as in `embed`.
-    """
-    check_limits({"precision": precision})
-    backbone, variables, inputs, _ = open_encoder(workdir, step, size).model
-    encoder = Encoder(backbone, variables, inputs).with_precision(precision)
-
-    def encode(images: Pixels | Sequence[Pixels]) -> Features:
-        squares = (fit(_checked(x, inputs.channels), inputs.size, inputs.crop) for x in images)
-        return encoder.encode_fitted(squares, len(images))
-
-    return encode
-
-
-def _checked(image: Any, channels: int) -> Pixels:
-    array = np.asarray(image)
-    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != channels or not array.size:
-        raise UserError(
-            f"The encoder takes uint8 {'RGB ' * (channels == 3)}images: an array [images, height, "
-            f"width, {channels}], or a list of [height, width, {channels}]. One of these is "
-            f"{array.dtype} {list(array.shape)}."
-        )
-    return array

@@ -13,7 +13,7 @@ from mvmoco_jax.data.pixels import Pixels, Resizable, resize
 from mvmoco_jax.evaluate.knn import nearest_others
 from mvmoco_jax.terminal import progress
 
-LEAST_MATCH = 0.8
+LEAST_MATCH = 0.65
 _SIDE = 32  # of a thumbnail
 _MARGINS = (0, 0.03, 0.06, 0.09, 0.12)  # that may be cut from each edge
 _CANDIDATES = 4  # of each image, by its embedding and again by its thumbnail

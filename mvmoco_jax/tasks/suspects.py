@@ -15,8 +15,9 @@ from mvmoco_jax.evaluate.linear import (
 from mvmoco_jax.terminal import progress
 
 FEWEST_IMAGES = 30  # below which nothing is unusual
-_NEIGHBOURS, _LEAST_DEVIATIONS = 10, 4.0
-_FOLDS, _PENALTY, _LEAST_MARGIN = 5, 0.1, 0.5
+_NEIGHBOUR = 20  # the one whose distance counts, so that a few strays cannot cover for each other
+_LEAST_DEVIATIONS, _MOST_OUTLIERS = 3.0, 0.01
+_FOLDS, _PENALTY, _LEAST_MARGIN = 5, 0.1, 0.4
 _SMALLEST_CLASS = 10  # a smaller one cannot be learned, so its images would all look wrong
 
 
@@ -24,11 +25,12 @@ def find_outliers(features: np.ndarray) -> list[tuple[int, float]]:
     """Rows that are far from their neighbours, and by how many robust standard deviations."""
     if len(features) < FEWEST_IMAGES:
         return []
-    similarities = nearest(features, features, _NEIGHBOURS + 1)[0][:, 1:]
-    distances = np.sqrt(np.maximum(1 - similarities, 0)).mean(axis=1)
+    similarities = nearest(features, features, _NEIGHBOUR + 1)[0][:, -1]
+    distances = np.sqrt(np.maximum(1 - similarities, 0))
     median, upper = np.quantile(distances, [0.5, 0.84])  # of the upper side, which copies spare
     scores = (distances - median) / max(upper - median, 1e-3)
-    return [(int(i), float(scores[i])) for i in np.flatnonzero(scores > _LEAST_DEVIATIONS)]
+    farthest = np.argsort(-scores)[: max(round(_MOST_OUTLIERS * len(scores)), 5)]
+    return [(int(i), float(scores[i])) for i in farthest if scores[i] > _LEAST_DEVIATIONS]
 
 
 def find_wrong_labels(features: np.ndarray, labels: np.ndarray) -> list[tuple[int, int, float]]:

@@ -7,6 +7,7 @@ from mvmoco_jax.data.dataset import Images
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.method.state import Frozen, State
 from mvmoco_jax.models.backbone import Variables
+from mvmoco_jax.monitoring.monitor import Callback
 from mvmoco_jax.terminal import say
 from mvmoco_jax.training.loop import Score, loop
 from mvmoco_jax.training.memory import require_room
@@ -29,6 +30,7 @@ def fit(
     start: Variables | None,
     way_to_resume: str,
     score: Score | None = None,
+    callback: Callback | None = None,
 ) -> Trained:
     """Resumes or begins, and trains what is left.
 
@@ -39,6 +41,7 @@ def fit(
         start: the backbone to begin with, or None for a random one.
         way_to_resume: what to tell a user who stops it.
         score: called every `eval.every_epochs`.
+        callback: called with each line of the log.
     """
     abstract, last = trainer.abstract(start), trainer.length.total_steps
     require_room(trainer, abstract)
@@ -50,7 +53,7 @@ def fit(
         return Trained(state, frozen, devices)
     in_step = frozen | trainer.further_frozen(workdir, images)
     with closing(trainer.loader(images, state.backbone(frozen), range(step, last))) as loader:
-        state = loop(trainer, state, in_step, loader, workdir, way_to_resume, score)
+        state = loop(trainer, state, in_step, loader, workdir, way_to_resume, score, callback)
     return Trained(state, frozen, trainer.devices.count)
 
 

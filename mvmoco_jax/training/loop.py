@@ -13,7 +13,7 @@ from mvmoco_jax.distributed.status import HostStatus, StatusExchange
 from mvmoco_jax.errors import Diverged, Interrupted, UserError
 from mvmoco_jax.method.feeds import Feed
 from mvmoco_jax.method.state import Frozen, State
-from mvmoco_jax.monitoring.monitor import Monitor
+from mvmoco_jax.monitoring.monitor import Callback, Monitor
 from mvmoco_jax.monitoring.profiler import Profiler
 from mvmoco_jax.terminal import say
 from mvmoco_jax.training.dispatch import dispatch_steps
@@ -36,6 +36,7 @@ def loop(
     workdir: Workdir,
     way_to_resume: str,
     score: Score | None = None,
+    callback: Callback | None = None,
 ) -> State:
     """Trains to the last step. Whatever ends it earlier, a sound state is saved first."""
     settings, devices, last = trainer.settings, trainer.devices, trainer.length.total_steps
@@ -49,7 +50,7 @@ def loop(
         StopRequest() as stop,
         closing(CheckpointWriter(workdir, settings.checkpoint, devices.count)) as checkpoints,
         closing(Profiler(workdir, settings.profile)) as profiler,
-        closing(Monitor(settings, trainer.length, workdir, step)) as monitor,
+        closing(Monitor(settings, trainer.length, workdir, step, callback)) as monitor,
     ):
         timer, status = monitor.timer, HostStatus()
         exchange = StatusExchange(

@@ -32,12 +32,6 @@ def test_an_embedding_does_not_depend_on_the_other_images(encoder):
     assert encoder(IMAGES[:0]).shape == (0, 32)
 
 
-@pytest.mark.parametrize("images", [IMAGES / 255, IMAGES[0], IMAGES.transpose(0, 3, 1, 2)])
-def test_other_arrays_are_refused(encoder, images):
-    with pytest.raises(UserError, match="uint8 RGB"):
-        encoder(images)
-
-
 def test_an_earlier_step_loads_without_the_data(encoder, workdir):
     point_at(workdir, "gone")
     assert not np.allclose(load_encoder(workdir, step=8)(IMAGES), encoder(IMAGES))

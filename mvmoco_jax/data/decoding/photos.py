@@ -35,6 +35,17 @@ def decode_photo(content: bytes, shorter_side: int | None, reserve: Reserve) -> 
         samples = upright(deep_png(content), orientation)
         bands = samples.shape[-1]
         return Bands(samples, is_colour=bands >= 3, has_mask=bands in (2, 4), profile=profile)
+    return _shown(image, orientation)
+
+
+def from_pillow(image: Image.Image) -> Image.Image:
+    """One that a user has opened, as its file would be read."""
+    image.load()
+    return _shown(image, _orientation(image))
+
+
+def _shown(image: Image.Image, orientation: Any) -> Image.Image:
+    profile = image.info.get("icc_profile")
     if image.has_transparency_data:
         image = image.convert("RGBA")
         # Some programs leave alpha at zero throughout, and mean nothing by it.
@@ -57,9 +68,13 @@ def load(content: bytes, shorter_side: int | None, reserve: Reserve) -> tuple[Im
         image.draft("RGB", (shorter_side, shorter_side))
     reserve_image(image.width * image.height, 4 * image.width * image.height, reserve)
     image.load()  # which turns a TIFF upright, and drops its tag
+    return image, _orientation(image)
+
+
+def _orientation(image: Image.Image) -> Any:
     with suppress(Exception):  # damaged tags leave the pixels sound
-        return image, image.getexif().get(ExifTags.Base.Orientation, 1)
-    return image, 1
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    return 1
 
 
 def deep_png(content: bytes) -> np.ndarray:

@@ -21,7 +21,7 @@ from mvmoco_jax.data.dataset import (
     digest_of,
     fingerprint,
 )
-from mvmoco_jax.data.decoding import Bands, Reading, Unreadable, ranges, to_pixels
+from mvmoco_jax.data.decoding import Bands, Decoded, Reading, Unreadable, ranges, to_pixels
 from mvmoco_jax.data.decoding.bands import MAX_BANDS
 from mvmoco_jax.data.decoding.format1 import from_array
 from mvmoco_jax.data.holdout import train_and_test
@@ -88,7 +88,7 @@ def _parts(path: Path) -> dict[str, Part]:
             "train_images, train_labels, test_images and test_labels."
         )
     return {
-        name: part._replace(images=_bands_last(part.images, path)) for name, part in parts.items()
+        name: part._replace(images=bands_last(part.images, path)) for name, part in parts.items()
     }
 
 
@@ -117,7 +117,7 @@ def _find(arrays: Mapping[str, np.ndarray], split: str) -> Part | None:
     return None
 
 
-def _bands_last(images: np.ndarray, path: Path) -> np.ndarray:
+def bands_last(images: np.ndarray, path: Path | str) -> np.ndarray:
     shape = list(images.shape)
     if images.ndim == 3 and shape[-1] > 4:
         images = images[..., None]
@@ -190,10 +190,13 @@ def _settled(arrays: list[np.ndarray], reading: Reading, name: str) -> Reading:
     return reading
 
 
+def decoded_row(row: np.ndarray, reading: Reading) -> Decoded:
+    return from_array(row, reading) if reading.version == 1 else Bands.of(row)
+
+
 def _images(array: np.ndarray, name: str, reading: Reading, convert: Convert) -> Images:
     def read(index: int) -> Pixels:
-        row = array[index]
-        return convert(from_array(row, reading) if reading.version == 1 else Bands.of(row))
+        return convert(decoded_row(array[index], reading))
 
     sizes = np.tile(np.array(array.shape[1:3], np.int32), (len(array), 1))
     return Images(read, lambda i: f"{name}/{i}", np.arange(len(array)), sizes)
