@@ -5,6 +5,7 @@ import platform
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import jax
 import numpy as np
@@ -189,3 +190,9 @@ def test_the_command_restarts_once_with_tuned_malloc_unless_the_user_has_tuned_i
     *starts, last = command.communicate()[0].splitlines()
     assert starts == [str(command.pid)] * (1 if own else 2)
     assert last == f"{own or process.MALLOC_TUNABLES} a b"
+
+
+def test_the_version_needs_no_jax():
+    program = "import sys; sys.modules['jax'] = None; "
+    command = python(program + "from mvmoco_jax import cli; cli.console_script()", "--version")
+    assert (command.communicate(), command.returncode) == ((f"mvmoco {version('mvmoco')}\n", ""), 0)
