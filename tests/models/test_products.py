@@ -18,10 +18,3 @@ def test_attention_is_the_weighted_mean_of_the_values(asking, dtype, tolerance):
     weights = softmax(np.einsum("iqhd,ikhd->ihqk", query[:, :asking], key) / 8, axis=-1)
     mixed = jax.jit(partial(products.attention, dtype=dtype))(query[:, :asking], key, value)
     np.testing.assert_allclose(mixed, np.einsum("ihqk,ikhd->iqhd", weights, value), atol=tolerance)
-
-
-def test_attention_does_without_cudnn_where_that_refuses(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    value = np.random.default_rng(0).standard_normal((1, 5, 1, 3), np.float32)  # no head of cuDNN's
-    mixed = products.attention(0 * value, value, value, jnp.bfloat16)
-    np.testing.assert_allclose(mixed[0, 0], value[0].mean(axis=0), atol=0.02)

@@ -1,13 +1,11 @@
 """A transformer's products, in the form in which each platform is fastest. Results are float32."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-
-_FUSED = partial(jax.nn.dot_product_attention, implementation="cudnn")
 
 
 def matmul(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -44,21 +42,9 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array, dtype: DTypeLi
 
 
 def _stock(*parts: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Not cuDNN's, which JAX trains with only for even lengths. A class token makes most odd."""
     query, key, value = (part.astype(dtype) for part in parts)
-    fused = jax.default_backend() == "gpu" and _cudnn_takes(query.shape, key.shape, query.dtype)
-    attend = _FUSED if fused else jax.nn.dot_product_attention
-    return attend(query, key, value).astype(jnp.float32)
-
-
-@cache
-def _cudnn_takes(query: tuple[int, ...], key: tuple[int, ...], dtype: DTypeLike) -> bool:
-    """It never stores the scores. What it takes depends on the card and the version, so ask."""
-    parts = (jax.ShapeDtypeStruct(shape, dtype) for shape in (query, key, key))
-    try:
-        jax.jit(jax.grad(lambda *parts: _FUSED(*parts).sum(), (0, 1, 2))).lower(*parts).compile()
-    except (ValueError, RuntimeError):  # NotImplementedError is one too
-        return False
-    return True
+    return jax.nn.dot_product_attention(query, key, value).astype(jnp.float32)
 
 
 def _heads_first(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
