@@ -41,6 +41,7 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     for marker, present, reason in (
         ("torch", find_spec("timm"), "the torch extra is not installed"),
+        ("browser", find_spec("playwright") and shutil.which("chromium"), "there is no browser"),
         ("shared", SHARED.is_dir(), "../shared is absent"),
     ):
         if item.get_closest_marker(marker) and not present:

@@ -12,6 +12,7 @@ from mvmoco_jax.evaluate.linear import Probe
 class StoredClassifier(NamedTuple):
     probe: Probe
     classes: list[str]
+    confusions: list[list[int]]  # on the test split: a class, a prediction, and how often
     data: str  # the name of the set that it was fitted to
     # The encoder whose features it takes.
     step: int
@@ -26,6 +27,9 @@ class StoredClassifier(NamedTuple):
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        with np.load(io.BytesIO(content)) as arrays:
-            probe = Probe(*(arrays[name] for name in Probe._fields))
-            return cls(probe, **json.loads(str(arrays["about"])))
+        try:
+            with np.load(io.BytesIO(content)) as arrays:
+                probe = Probe(*(arrays[name] for name in Probe._fields))
+                return cls(probe, **json.loads(str(arrays["about"])))
+        except Exception as error:  # damage surfaces as nearly any type
+            raise ValueError("It is no classifier.") from error

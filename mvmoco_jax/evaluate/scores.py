@@ -34,6 +34,7 @@ class Measured(NamedTuple):
     by_image: dict[str, np.ndarray]  # each test image's score, from 0 to 1
     effective_rank: float
     probe: Probe | None
+    predicted: np.ndarray  # by it, for each test image
 
     def scores(self) -> dict[str, float]:
         means = {key: round(100 * float(each.mean()), 2) for key, each in self.by_image.items()}
@@ -96,15 +97,14 @@ class Evaluator:
             "verdict": judge(intervals) if intervals else None,
         }
         inputs = record.encoder_inputs if step else record.start_inputs
-        about = (
-            list(self._dataset.classes),
-            self._dataset.name,
-            step,
-            inputs.size,
-            inputs.crop,
-            blend,
+        if after.probe is None:
+            return results, None
+        pairs = np.column_stack([self._labels()[1], after.predicted])
+        confusions = np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
+        fitted = list(self._dataset.classes), confusions, self._dataset.name
+        return results, StoredClassifier(
+            after.probe, *fitted, step, inputs.size, inputs.crop, blend
         )
-        return results, StoredClassifier(after.probe, *about) if after.probe else None
 
     def _by_class(self, measured: Measured) -> dict[str, float] | None:
         """Of the classes that have a test image."""
@@ -163,16 +163,17 @@ class Evaluator:
     def _measure(self, features: tuple[Features, ...], only_knn: bool = False) -> Measured:
         """Without labels, only the effective rank."""
         features = tuple(map(_without_lost, features, self._splits))
-        scores, train, probe = {}, features[0], None
+        scores, train, probe, predicted = {}, features[0], None, np.empty(0)
         if self._test:
             test, (labels, truth), classes = features[1], self._labels(), len(self._dataset.classes)
             neighbours = voters(labels, self._record.settings.eval.neighbours)
             scores["knn_top1"] = knn_predict(train, labels, test, classes, neighbours) == truth
             if not only_knn:
                 probe = fit_probe(train, labels, classes)
-                scores["linear_top1"] = probe.classify(test) == truth
+                predicted = probe.classify(test)
+                scores["linear_top1"] = predicted == truth
                 scores["precision_at_10"] = retrieval_precision(train, labels, test, truth)
-        return Measured(scores, effective_rank(train), probe)
+        return Measured(scores, effective_rank(train), probe, predicted)
 
     def _about_the_labels(self) -> Results:
         if self._test is None:

@@ -25,6 +25,8 @@ from mvmoco_jax.terminal import say
 KINDS = ("leak", "duplicate", "label", "outlier")
 MOST_IMAGES = 2_000_000  # each is compared with every other
 
+Places = Mapping[str, tuple[str, str]]  # each image's split and label
+
 
 class Finding(NamedTuple):
     finding: str
@@ -57,12 +59,9 @@ def audit(
     if not names:
         raise UserError(f"{images} has no readable image but masks. Give --labels folders.")
     pixels = np.array([thumbnails.pop(x) for x in names])
-    findings = sorted(
-        _findings(names, embedded.features[rows], pixels, places),
-        key=lambda each: (KINDS.index(each.finding), -each.score, each.path),
-    )
-    write_csv(path, [Finding._fields, *(x._replace(score=round(x.score, 3)) for x in findings)])
-    counts, labelled = Counter(x.finding for x in findings), sum(bool(places[x][1]) for x in names)
+    found = findings(names, embedded.features[rows], pixels, places)
+    write_csv(path, [Finding._fields, *(x._replace(score=round(x.score, 3)) for x in found)])
+    counts, labelled = Counter(x.finding for x in found), sum(bool(places[x][1]) for x in names)
     say(f"Audited {len(names):,} images, of which {labelled:,} have a label.")
     say(f"Wrote {out}: {', '.join(f'{counts[kind]:,} x {kind}' for kind in KINDS)}")
 
@@ -76,11 +75,16 @@ def _thumbnails(embedder: Embedder, images: PathLike) -> dict[str, Pixels]:
     return dict(readable(splits, {}, "Shrinking"))
 
 
-def _findings(
-    names: list[str],
-    features: np.ndarray,
-    thumbnails: Pixels,
-    places: Mapping[str, tuple[str, str]],
+def findings(
+    names: list[str], features: np.ndarray, thumbnails: Pixels, places: Places
+) -> list[Finding]:
+    """Kind by kind, with the highest scores first."""
+    found = _unsorted(names, features, thumbnails, places)
+    return sorted(found, key=lambda each: (KINDS.index(each.finding), -each.score, each.path))
+
+
+def _unsorted(
+    names: list[str], features: np.ndarray, thumbnails: Pixels, places: Places
 ) -> Iterator[Finding]:
     for later, earlier, match in find_duplicates(features, thumbnails):
         splits = {places[names[later]][0], places[names[earlier]][0]} - {""}

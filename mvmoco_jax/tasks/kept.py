@@ -38,7 +38,7 @@ class _Store:
     def __init__(self, entry: Path, stamps: dict[str, str]) -> None:
         self.rows: dict[str, Features] = {}
         self._entry, self._stamps, self._is_writable = entry, stamps, True
-        loose, left, is_stale = [], [], False
+        loose, left, is_stale = [], list[str](), False
         for part in _read(entry):
             rows = zip(part.names, part.stamps, part.features, strict=True)
             current = {x: row for x, at, row in rows if stamps.get(x) == at and x not in self.rows}

@@ -49,7 +49,7 @@ def _stored(workdir: Workdir, name: str | None) -> StoredClassifier:
     content = workdir.storage.read(name) or b""
     try:
         classifier = StoredClassifier.from_bytes(content)
-    except Exception:  # damage surfaces as nearly any type
+    except ValueError:
         raise UserError(f"{workdir / name} is damaged. Fit it again with {command}.") from None
     step = classifier.step
     is_gone = step and step not in workdir.saved_steps()

@@ -1,7 +1,10 @@
 import shutil
 from html.parser import HTMLParser
 
+import pytest
+
 from mvmoco_jax.cli.commands import main
+from mvmoco_jax.report.pictures import axis_limits
 from tests.support import results
 
 
@@ -25,12 +28,21 @@ def test_the_page_stands_alone_and_names_stay_text(streamed, tmp_path):
     assert main(["report", str(streamed[0]), "--out", str(tmp_path / "new/page.html")]) == 0
     page = Page(tmp_path / "new/page.html")
     assert all(each["src"].startswith("data:image/") for _, each in page.tags if "src" in each)
-    assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
+    assert not {"link", "a"} & {tag for tag, _ in page.tags}
+    assert [tag for tag, _ in page.tags].count("script") == 2  # the run's data, and ours
     for text in ("<b>&amp;/<script>.jpg", "$ü$ 猫", f"{results(streamed[0])['knn_top1']:.1f}"):
         assert text in page.text
     counts = [len(page.pictures(alt)) for alt in ("by epoch", "view ", "patch", ".png")]
-    assert counts == [4, 4 * 2, 4 * 4, 4 + 8 * 10 + 36]
-    assert page.pictures("<b>&amp;/")[0]["title"].endswith(".png (<b>&amp;)")
+    assert counts == [4, 4 * 2, 4 * 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("values", "are_percent", "least"), [([97.0, 97.1], True, 20), ([5.0, 5.01], False, 2.5)]
+)
+def test_a_small_change_looks_small(values, are_percent, least):
+    low, high = axis_limits(values, are_percent)
+    assert low <= values[0] < values[1] <= high <= 101
+    assert high - low >= least
 
 
 def test_several_runs_of_which_one_has_only_begun(streamed, tmp_path, monkeypatch):

@@ -106,7 +106,7 @@ def splits_and_labels(path: str, name: str, options: ReadOptions) -> dict[str, t
     if not (path.startswith(SCHEME) or _is_array(location) or find_cifar(location, name)):
         return picture_places(location, options)
     dataset = load_dataset(path, name, options)
-    classes, known = dict(enumerate(dataset.classes)), {}
+    classes, known = dict(enumerate(dataset.classes)), dict[str, int]()
     for images, labels in filter(None, (dataset.train, dataset.test)):
         if labels is not None:
             known.update(zip(map(images.name, images.ids.tolist()), labels, strict=True))
