@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mvmoco_jax.data.dataset import UNLABELLED, Dataset, Split
+from mvmoco_jax.data.dataset import UNLABELLED, Dataset, Images, Split
 from mvmoco_jax.evaluate.knn import nearest_others
 from mvmoco_jax.inference.encoder import Encoder
 from mvmoco_jax.interop.sources import run_model
@@ -24,10 +24,7 @@ def explore(workdir: Workdir, dataset: Dataset, most_bytes: int) -> dict[str, An
     from sklearn.manifold import TSNE  # slow to import
 
     split = dataset.train.sample(min(_IMAGES, max(most_bytes // (2 * _BYTES_BESIDE), 10)))
-    last = run_model(workdir)
-    models = {"After training": last} if last.step else {}
-    models["Before training"] = run_model(workdir, 0)
-    encoded = {title: Encoder(*model[:3])(split.images) for title, model in models.items()}
+    step, encoded = _encode(workdir, split.images)
     kept = split.images.still_readable()
     split, encoded = split.take(kept), {title: x[kept] for title, x in encoded.items()}
     features, count = next(iter(encoded.values())), len(split.images)
@@ -42,7 +39,7 @@ def explore(workdir: Workdir, dataset: Dataset, most_bytes: int) -> dict[str, An
     images = _thumbnails(dataset, split, most_bytes)
     queries = np.random.RandomState(0).permutation(count)[:_QUERIES].tolist()
     return {
-        "step": last.step,
+        "step": step,
         "rows": [[i, *next(iter(neighbours.values()))[i]] for i in queries],
         "legend": [(dataset.classes[label], colour_of(dataset, label)) for label in labels],
         "findings": _findings(split, features, images),
@@ -53,6 +50,18 @@ def explore(workdir: Workdir, dataset: Dataset, most_bytes: int) -> dict[str, An
             "neighbours": neighbours,
         },
     }
+
+
+def _encode(workdir: Workdir, images: Images) -> tuple[int, dict[str, np.ndarray]]:
+    """The newest step, and the features by its weights and by the first."""
+    last, first = run_model(workdir), run_model(workdir, 0)
+    if not last.step:
+        return 0, {"Before training": Encoder(*first[:3])(images)}
+    if last.backbone.frozen_blocks and last.inputs == first.inputs:  # which then run once
+        both = np.hsplit(Encoder(*last[:3], beside=[first.variables])(images), 2)
+    else:
+        both = [Encoder(*model[:3])(images) for model in (last, first)]
+    return last.step, dict(zip(("After training", "Before training"), both, strict=True))
 
 
 def _thumbnails(dataset: Dataset, split: Split, most_bytes: int) -> list[Thumbnail]:

@@ -12,12 +12,13 @@ from mvmoco_jax.evaluate.linear import (
     moments,
     standardised,
 )
-from mvmoco_jax.terminal import progress
+from mvmoco_jax.terminal import progress, say
 
 FEWEST_IMAGES = 30  # below which nothing is unusual
 _NEIGHBOUR = 20  # the one whose distance counts, so that a few strays cannot cover for each other
 _LEAST_DEVIATIONS, _MOST_OUTLIERS = 3.0, 0.01
 _FOLDS, _PENALTY, _LEAST_MARGIN = 5, 0.1, 0.4
+_LEAST_AGREEMENT = 0.65  # below it, the probe's own mistakes would be most of the findings
 _SMALLEST_CLASS = 10  # a smaller one cannot be learned, so its images would all look wrong
 
 
@@ -45,7 +46,7 @@ def find_wrong_labels(features: np.ndarray, labels: np.ndarray) -> list[tuple[in
     folds = np.empty(len(labels), int)
     by_class = np.lexsort((np.random.RandomState(0).permutation(len(labels)), labels))
     folds[by_class] = np.arange(len(labels)) % _FOLDS
-    blocks, found = Blocks.of(features, labels, classes), []
+    blocks, found, agreed = Blocks.of(features, labels, classes), [], 0
     with progress("Checking the labels", _FOLDS) as report:
         for fold in range(_FOLDS):
             start = jnp.zeros((features.shape[1], classes)), jnp.zeros(classes)
@@ -55,8 +56,12 @@ def find_wrong_labels(features: np.ndarray, labels: np.ndarray) -> list[tuple[in
                 rows, waiting = np.split(waiting, [len(logits)])
                 chances = np.asarray(jax.nn.softmax(logits))
                 margins = chances.max(axis=1) - chances[np.arange(len(rows)), labels[rows]]
+                agreed += int(np.sum(margins == 0))
                 is_wrong = (margins > _LEAST_MARGIN) & (sizes[labels[rows]] >= _SMALLEST_CLASS)
                 for i in np.flatnonzero(is_wrong):
                     found.append((int(rows[i]), int(chances[i].argmax()), float(margins[i])))
             report(fold + 1)
+    if (share := agreed / len(labels)) < _LEAST_AGREEMENT:
+        say(f"Labels are not judged, since this encoder predicts only {share:.0%} of them.")
+        return []
     return found

@@ -75,6 +75,12 @@ def test_many_copies_and_flat_pictures():
     assert {row for pair in pairs for row in pair[:2]} == set(range(12))
 
 
+def test_an_encoder_that_cannot_tell_the_classes_apart_judges_no_label(capsys):
+    features = np.float32(np.random.default_rng(0).normal(size=(200, 128)))
+    assert find_wrong_labels(features, np.arange(200) % 2) == []
+    assert "not judged" in capsys.readouterr().out
+
+
 def test_only_the_planted_row_is_unusual():
     random, labels = np.random.default_rng(0), np.repeat([0, 1, 2, 3], [100, 100, 100, 3])
     features = np.float32(np.eye(32)[labels % 3] + random.normal(0, 0.05, (303, 32)))
