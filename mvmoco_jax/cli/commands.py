@@ -27,15 +27,17 @@ from mvmoco_jax.tasks.predict import predict
 from mvmoco_jax.tasks.search import search
 from mvmoco_jax.terminal import say
 from mvmoco_jax.training.prepare import prepare, prepare_and_place
+from mvmoco_jax.workdir.extend import extend
 from mvmoco_jax.workdir.naming import RUNS, default_workdir
 from mvmoco_jax.workdir.workdir import Workdir
 
 
 def _train(args: argparse.Namespace, overrides: Fields) -> None:
-    if args.resume is not None and args.workdir is not None:
-        raise UserError("--resume names the workdir already. Leave out --workdir.")
     if "preset" in overrides:
         raise UserError(f"Choose a preset with --config=CONFIG:{overrides['preset']}.")
+    if args.resume is not None and args.workdir is not None:
+        extend(Workdir(args.resume), Workdir(args.workdir), overrides)
+        args.resume = args.workdir
     workdir = Workdir(args.resume or args.workdir) if args.resume or args.workdir else None
     base = (
         flatten(load_config(args.config)) if args.resume is None else _stored(Workdir(args.resume))

@@ -69,7 +69,11 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument(
         "--config", metavar="CONFIG[:PRESET]", help="a file, or a shipped name such as quickstart"
     )
-    source.add_argument("--resume", metavar="WORKDIR", help="continue from the stored config")
+    source.add_argument(
+        "--resume",
+        metavar="WORKDIR",
+        help="continue from the stored config; with --workdir, for more epochs",
+    )
     train.add_argument("--workdir", help="a directory or a gs:// path (default: under runs/)")
 
     def with_step(name: str) -> argparse.ArgumentParser:

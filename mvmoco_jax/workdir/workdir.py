@@ -189,9 +189,12 @@ class Workdir:
 
     def _refuse_if_different(self, record: RunRecord) -> None:
         if differences := self.record().differences(record):
+            remedy = "Choose another --workdir, or continue that run with --resume."
+            if len(differences) == 1 and record.settings.epochs > self.record().settings.epochs:
+                longer = f"--config.epochs={record.settings.epochs} --workdir NEW"
+                remedy = f"To train it further: {self.resume_command} {longer}"
             raise UserError(
-                f"{self} belongs to a run with other settings: {'; '.join(differences)}.\n"
-                "Choose another --workdir, or continue that run with --resume."
+                f"{self} belongs to a run with other settings: {'; '.join(differences)}.\n{remedy}"
             )
 
     def _read_json(self, name: str) -> dict[str, Any]:
