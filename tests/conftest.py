@@ -42,6 +42,7 @@ def pytest_runtest_setup(item):
     for marker, present, reason in (
         ("torch", find_spec("timm"), "the torch extra is not installed"),
         ("browser", find_spec("playwright") and shutil.which("chromium"), "there is no browser"),
+        ("trackers", find_spec("wandb") and find_spec("mlflow"), "the trackers are not installed"),
         ("shared", SHARED.is_dir(), "../shared is absent"),
     ):
         if item.get_closest_marker(marker) and not present:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mvmoco_jax.cli.flags import parse
 from mvmoco_jax.config.fields import Fields, flatten
-from mvmoco_jax.config.files import load_config, locate
+from mvmoco_jax.config.files import load_config, locate, running
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Interrupted, Temporary, UserError
 from mvmoco_jax.evaluate.command import evaluate_workdir
@@ -23,7 +23,7 @@ from mvmoco_jax.run import run
 from mvmoco_jax.sweep.plan import Sweep, load_sweep
 from mvmoco_jax.sweep.run import run_sweep
 from mvmoco_jax.tasks.audit import audit
-from mvmoco_jax.tasks.predict import predict
+from mvmoco_jax.tasks.predict import export_classifier, predict
 from mvmoco_jax.tasks.search import search
 from mvmoco_jax.terminal import say
 from mvmoco_jax.training.prepare import prepare, prepare_and_place
@@ -84,6 +84,9 @@ def _use_encoder(args: argparse.Namespace) -> None:
 
 
 def _perform(args: argparse.Namespace, overrides: Fields) -> None:
+    for file in args.imports:
+        with running(Path(file).expanduser()):
+            pass
     if args.command == "train":
         _train(args, overrides)
     elif args.command == "eval":
@@ -95,7 +98,12 @@ def _perform(args: argparse.Namespace, overrides: Fields) -> None:
     elif args.command in ("embed", "search", "audit", "predict"):
         _use_encoder(args)
     elif args.command == "export":
-        lines = export(args.encoder, args.format, args.out, args.step, args.size)
+        options = args.step, args.size
+        lines = (
+            export(args.encoder, args.format, args.out, *options)
+            if args.classifier is None
+            else export_classifier(args.encoder, args.format, args.out, args.classifier, *options)
+        )
         say(f"Wrote {args.out}. To load it:\n\n{lines}")
     else:
         say(f"Wrote {write_report(args.workdirs, args.out)}")

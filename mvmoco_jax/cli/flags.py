@@ -166,11 +166,28 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--format", choices=FORMATS, required=True)
     export.add_argument("--out", metavar="FILE", required=True, help="a folder, for transformers")
 
+    export.add_argument(
+        "--classifier",
+        nargs="?",
+        const="",
+        metavar="NAME",
+        help="for onnx: also give the classes' probabilities, as predict does",
+    )
+
     report = commands["report"]
     report.add_argument("workdirs", metavar="WORKDIR", nargs="+")
     report.add_argument(
         "--out", metavar="FILE.html", help="default: report.html, in a lone workdir"
     )
+    for command in commands.values():
+        command.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="FILE.py",
+            help="run this file first, which registers your own backbone or objective",
+        )
     return parser
 
 

@@ -13,7 +13,7 @@ _COMMANDS = {
     "embed": "write an embedding for each image",
     "search": "find the images that are most like a picture",
     "audit": "list duplicates, leaks, outliers and likely wrong labels",
-    "predict": "classify images by a run's linear probe",
+    "predict": "classify images by a classifier that eval has fitted",
     "export": "write the encoder for another tool",
     "report": "write an HTML page about runs",
 }

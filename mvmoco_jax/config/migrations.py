@@ -31,6 +31,9 @@ _BEFORE_THEY_EXISTED: Fields = {
     "method.teacher_features": 0,
     "method.teacher_weight": 1.0,
     "optimizer.tokens_are_kernels": True,
+    "minutes": 0.0,
+    "log.wandb": "",
+    "log.mlflow": "",
 }
 # Those of them that the same command now leaves "auto".
 _NOW_CHOSEN = (

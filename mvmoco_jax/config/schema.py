@@ -370,6 +370,12 @@ class EvalSettings:
 
 
 @dataclass(frozen=True)
+class LogSettings:
+    wandb: str = setting("", "a project in Weights & Biases to log to as well", resumable=True)
+    mlflow: str = setting("", "an experiment in MLflow to log to as well", resumable=True)
+
+
+@dataclass(frozen=True)
 class ProfileSettings:
     steps: int = setting(
         0, "how many steps a profiler trace holds; 0 for none", _STEPS, resumable=True
@@ -389,6 +395,7 @@ class Settings:
     optimizer: OptimizerSettings
     checkpoint: CheckpointSettings
     eval: EvalSettings
+    log: LogSettings
     profile: ProfileSettings
     preset: str = setting(DEFAULT_PRESET, "set by `--config=NAME:PRESET`", one_of(PRESETS))
     seed: int = setting(
@@ -399,6 +406,9 @@ class Settings:
         "an epoch leaves out the images that do not fill a last batch. 0 only scores",
         between(0, MAX_EPOCHS),
         auto=True,
+    )
+    minutes: float = setting(
+        0.0, "trains for about so long, in place of `epochs`; 0 for no budget", between(0, 10**6)
     )
     batch_size: int = setting(
         512,

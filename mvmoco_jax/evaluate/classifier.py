@@ -1,4 +1,4 @@
-"""The linear probe that an evaluation fitted, as it is kept for `predict`."""
+"""The classifier that an evaluation fitted, as it is kept for `predict`."""
 
 import io
 import json
@@ -19,6 +19,7 @@ class StoredClassifier(NamedTuple):
     size: int
     crop: str
     blend: float
+    finetuned: str = ""  # the folder in the workdir that has its backbone instead
 
     def to_bytes(self) -> bytes:
         about = json.dumps({name: getattr(self, name) for name in self._fields[1:]})

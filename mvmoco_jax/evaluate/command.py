@@ -10,6 +10,7 @@ from mvmoco_jax.data.sources import absolute_labels, load_dataset
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.distributed.sharing import sharing_accelerators
 from mvmoco_jax.errors import Diverged, UserError
+from mvmoco_jax.evaluate.classifier import StoredClassifier
 from mvmoco_jax.evaluate.protocols import PROTOCOLS, QUICK
 from mvmoco_jax.evaluate.scores import Evaluator, Results
 from mvmoco_jax.evaluate.stored import StoredRun, own_dataset
@@ -68,7 +69,7 @@ def evaluate_workdir(
         results, classifier = evaluator.results(run.trained, run.start, run.blend)
     else:
         with naming_remedies("use more devices, or a lower --batch-size"):
-            results, classifier = _by_protocol(run, dataset, protocol, changes), None
+            results, classifier = _by_protocol(run, dataset, protocol, changes)
     say(summarise(results))  # first, so that a read-only workdir still shows its scores
     with hosts.shared_errors():
         if classifier:
@@ -89,7 +90,9 @@ def _checked_changes(protocol: str, **changes: int | None) -> dict[str, int]:
     return given
 
 
-def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -> Results:
+def _by_protocol(
+    run: StoredRun, dataset: Dataset, name: str, changes: Fields
+) -> tuple[Results, StoredClassifier]:
     trainer = ProtocolTrainer(PROTOCOLS[name]._replace(**changes), run.trainer, dataset)
     settings, images = trainer.settings, len(trainer.train.images)
     (state, frozen, _), step = run.trained, int(run.trained.state.step)
@@ -103,17 +106,22 @@ def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -
     try:
         encoder = blended(run.start, state.backbone(frozen), run.blend)
         tag = f"step{step}" + f"-blend{run.blend:g}" * (run.blend != 1)
-        trained = trainer.scores(encoder, Workdir(run.workdir / f"{folder}/{tag}"))
+        trained, head = trainer.scores(encoder, Workdir(run.workdir / f"{folder}/{tag}"))
     except Diverged as error:
         raise UserError(f"{error.args[0]} {name}'s rates are too high for this run.") from None
     say(f"Top-1 is {trained['top1']:.1f}%. Now the same for the weights that the run started from.")
     try:
         state, frozen = run.trainer.initial(run.start)
-        untrained = trainer.scores(state.backbone(frozen), Workdir(run.workdir / f"{folder}/step0"))
+        untrained, _ = trainer.scores(
+            state.backbone(frozen), Workdir(run.workdir / f"{folder}/step0")
+        )
     except Diverged as error:  # a rate that suits learned features may not suit random ones
         say(f"{error.args[0]} They have no score.")
         untrained = {}
-    return {
+    tuned, inputs = f"{folder}/{tag}" * bool(PROTOCOLS[name].backbone_rate), trainer.inputs
+    fitted = head, list(dataset.classes), list[list[int]](), dataset.name
+    classifier = StoredClassifier(*fitted, step, inputs.size, inputs.crop, run.blend, tuned)
+    results = {
         "step": step,
         "data": dataset.name,
         "protocol": name,
@@ -124,6 +132,7 @@ def _by_protocol(run: StoredRun, dataset: Dataset, name: str, changes: Fields) -
         "pretrained": run.start is not None,
         "untrained": {key: untrained.get(key) for key in trained},
     }
+    return results, classifier
 
 
 def _other_dataset(

@@ -13,7 +13,7 @@ from mvmoco_jax.data.dataset import Dataset, Split
 from mvmoco_jax.data.loaders import resident
 from mvmoco_jax.distributed import hosts
 from mvmoco_jax.errors import Diverged, UserError
-from mvmoco_jax.evaluate.linear import logits_in_blocks
+from mvmoco_jax.evaluate.linear import Probe, logits_in_blocks
 from mvmoco_jax.evaluate.protocols import Protocol
 from mvmoco_jax.inference.encoder import Encoder
 from mvmoco_jax.method import supervised
@@ -80,8 +80,8 @@ class ProtocolTrainer(Trainer):
             settings, inputs, [view], length, devices, step, initialise, Stream.CLASSIFIER
         )
 
-    def scores(self, start: Variables, workdir: Workdir) -> dict[str, float]:
-        """Trains from this backbone, or continues to, and scores the last step."""
+    def scores(self, start: Variables, workdir: Workdir) -> tuple[dict[str, float], Probe]:
+        """Trains from this backbone, or continues to. Gives the last step's scores and head."""
         with workdir.locked():
             again = "run the same command again"
             state, frozen, _ = fit(self, workdir, self.train.images, start, again)
@@ -95,4 +95,5 @@ class ProtocolTrainer(Trainer):
         assert self._test.labels is not None
         kept = np.all(hosts.gather(self._test.images.still_readable().tolist()), axis=0)
         ranked, labels = np.concatenate(best)[kept], self._test.labels[kept]
-        return {f"top{k}": top_k(ranked, labels, k) for k in (1, 5)}
+        probe = Probe(np.zeros(()), np.ones(()), *map(np.asarray, (head["kernel"], head["bias"])))
+        return {f"top{k}": top_k(ranked, labels, k) for k in (1, 5)}, probe

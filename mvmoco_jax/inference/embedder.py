@@ -21,7 +21,7 @@ from mvmoco_jax.data.threads import in_threads, usable_cores
 from mvmoco_jax.errors import UserError
 from mvmoco_jax.files import PathLike
 from mvmoco_jax.inference.encoder import Encoder, Features
-from mvmoco_jax.inference.opening import open_encoder
+from mvmoco_jax.inference.opening import Opened, open_encoder
 from mvmoco_jax.inference.outputs import output_path
 from mvmoco_jax.terminal import describe_skipped, say, tracked
 
@@ -46,8 +46,11 @@ class Embedded(NamedTuple):
 
 
 class Embedder:
-    def __init__(self, name: PathLike, options: EncoderOptions) -> None:
-        model, _, self._record, self._caution = open_encoder(name, options.step, options.size)
+    def __init__(
+        self, name: PathLike, options: EncoderOptions, opened: Opened | None = None
+    ) -> None:
+        opened = opened or open_encoder(name, options.step, options.size)
+        model, _, self._record, self._caution = opened
         self.encoder = Encoder(*model[:3]).with_precision(options.precision)
         own = self._record.read_options if self._record else ReadOptions()
         reading = _reading(model.inputs, options.bands, options.ends, own.reading.version)

@@ -19,7 +19,7 @@ from mvmoco_jax.interop.files import describe_inputs, to_safetensors
 from mvmoco_jax.interop.model_config import CONFIG, PREPROCESSOR, WEIGHTS_FILES
 from mvmoco_jax.interop.reading_lines import reading_lines, rounded
 from mvmoco_jax.models.backbone import Backbone
-from mvmoco_jax.models.family import Export
+from mvmoco_jax.models.family import Export, Node
 
 Output = tuple[bytes | dict[str, bytes], list[str]]
 
@@ -96,16 +96,31 @@ def _onnx(export: Export, backbone: Backbone, inputs: InputFormat, path: str) ->
     *nodes, last = export.nodes
     nodes.append(last._replace(output="embeddings"))
     size, channels = inputs.size, inputs.channels
+    outputs, tensors = [value("embeddings", backbone.features)], dict(export.tensors)
+    metadata = describe_inputs(inputs)
+    if head := export.head:
+        names = [f"classifier.{name}" for name in head._fields[1:]]
+        tensors |= {
+            name: np.asarray(x, np.float32) for name, x in zip(names, head[1:], strict=True)
+        }
+        nodes += [
+            Node("Sub", ["embeddings", names[0]], "centred", {}),
+            Node("Mul", ["centred", names[1]], "standardised", {}),
+            Node("Gemm", ["standardised", *names[2:]], "logits", {}),
+            Node("Softmax", ["logits"], "probabilities", {}),
+        ]
+        outputs.append(value("probabilities", len(head.classes)))
+        metadata = metadata | {"classes": json.dumps(head.classes)}
     graph = helper.make_graph(
         [helper.make_node(n.operation, n.inputs, [n.output], **n.attributes) for n in nodes],
         type(backbone).__name__,
         [value("images", channels, *(("height", "width") if export.any_size else (size, size)))],
-        [value("embeddings", backbone.features)],
-        [numpy_helper.from_array(tensor, name) for name, tensor in export.tensors.items()],
+        outputs,
+        [numpy_helper.from_array(tensor, name) for name, tensor in tensors.items()],
     )
     opsets = [helper.make_opsetid("", _OPSET)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-    helper.set_model_props(model, describe_inputs(inputs))
+    helper.set_model_props(model, metadata)
     lines = [
         "import onnxruntime",
         f"session = onnxruntime.InferenceSession({path!r})",
@@ -116,6 +131,10 @@ def _onnx(export: Export, backbone: Backbone, inputs: InputFormat, path: str) ->
         "def embed(file):",
         "    return encode(fit(read(file))[None])[0]",
     ]
+    if head:
+        lines.append(
+            "# session.run's second output has the probabilities of the metadata's classes."
+        )
     return model.SerializeToString(), lines
 
 

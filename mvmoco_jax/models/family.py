@@ -50,6 +50,16 @@ class Graph(list[Node]):
         return self[-1].output
 
 
+class Head(NamedTuple):
+    """A classifier: `softmax(((features - mean) * gain) @ kernel + bias)`."""
+
+    classes: Sequence[str]
+    mean: np.ndarray
+    gain: np.ndarray
+    kernel: np.ndarray
+    bias: np.ndarray
+
+
 class Export(NamedTuple):
     """A backbone, as another program wants it."""
 
@@ -58,6 +68,7 @@ class Export(NamedTuple):
     nodes: Sequence[Node] = ()  # for ONNX, a graph from "images" to the features, which come last
     config: ModelConfig = MappingProxyType({})  # what the tensors' shapes do not show
     any_size: bool = True  # it takes images of other sizes too
+    head: Head | None = None
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,10 @@ class Sweep:
                 raise UserError("The seed is no axis. Give the number of seeds with --seeds.")
             if both := [name for name in own if name in overrides and not callable(own[name])]:
                 raise UserError(f"The sweep varies {both[0]}. Choose its values with --grid.")
+            if (self.fields | overrides | own).get("minutes"):
+                raise UserError(
+                    "A sweep's runs are named by their length. Give epochs, not minutes."
+                )
             cells.append(Cell(tuple(label for label, _ in choice), self._fields(overrides, own)))
         return cells
 

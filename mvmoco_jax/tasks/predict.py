@@ -1,4 +1,4 @@
-"""`mvmoco predict`: each image's class, by the probe that a run's evaluation fitted."""
+"""`mvmoco predict`: each image's class, by the classifier that a run's evaluation fitted."""
 
 import shlex
 from fnmatch import filter as matching
@@ -11,8 +11,12 @@ from mvmoco_jax.errors import UserError
 from mvmoco_jax.evaluate.classifier import StoredClassifier
 from mvmoco_jax.files import PathLike
 from mvmoco_jax.inference.embedder import Embedder, EncoderOptions, require_images
+from mvmoco_jax.inference.export import export_opened
+from mvmoco_jax.inference.opening import Opened, open_encoder
+from mvmoco_jax.models.family import Head
 from mvmoco_jax.tables import write_csv
 from mvmoco_jax.terminal import first_few, say
+from mvmoco_jax.workdir.checkpoints import restore_backbone
 from mvmoco_jax.workdir.workdir import CLASSIFIERS, Workdir, classifier_name
 
 
@@ -21,8 +25,8 @@ def predict(
     workdir: PathLike, images: PathLike, out: PathLike, name: str | None, options: EncoderOptions
 ) -> None:
     require_images(images)
-    classifier = _stored(Workdir(workdir), name)
-    embedder = Embedder(workdir, options._replace(step=classifier.step, size=classifier.size))
+    classifier, opened = _open(Workdir(workdir), name)
+    embedder = Embedder(workdir, options, opened)
     path = embedder.output_path(out, images)
     names, features, _ = embedder.embed(images)
     best, chances = [], []
@@ -34,9 +38,35 @@ def predict(
     say(f"Wrote the classes of {len(names):,} images to {out}, as learned from {classifier.data}")
 
 
+@sharing_accelerators()
+def export_classifier(
+    workdir: PathLike, format: str, out: PathLike, name: str, step: int | None, size: int | None
+) -> str:
+    """As `export`, with the encoder that the classifier was fitted to."""
+    if format != "onnx" or (step, size) != (None, None):
+        raise UserError("--classifier needs --format onnx, and has its own --step and --size.")
+    classifier, opened = _open(Workdir(workdir), name)
+    mean, std, kernel, bias = classifier.probe
+    head = Head(classifier.classes, mean, 1 / std, kernel, bias)
+    return export_opened(workdir, opened, format, out, head)
+
+
+def _open(workdir: Workdir, name: str | None) -> tuple[StoredClassifier, Opened]:
+    """The classifier, and the encoder whose features it takes."""
+    classifier = _stored(workdir, name)
+    opened = open_encoder(str(workdir), classifier.step, classifier.size)
+    model = opened.model._replace(inputs=opened.model.inputs._replace(crop=classifier.crop))
+    if classifier.finetuned:
+        if not (tuned := Workdir(workdir / classifier.finetuned)).saved_steps():
+            raise UserError(f"{tuned} is gone. Fine-tune again, with the same mvmoco eval.")
+        model = model._replace(variables=restore_backbone(tuned)[0])
+    return classifier, opened._replace(model=model, caution="")
+
+
 def _stored(workdir: Workdir, name: str | None) -> StoredClassifier:
     """By default that of the run's own data, or else the only one."""
-    record, found = workdir.record(), matching(workdir.storage.names(), CLASSIFIERS)
+    workdir.record()  # which refuses what is no run
+    found = matching(workdir.storage.names(), CLASSIFIERS)
     command = f"mvmoco eval {shlex.quote(str(workdir))}"
     if not found:
         raise UserError(
@@ -53,8 +83,7 @@ def _stored(workdir: Workdir, name: str | None) -> StoredClassifier:
         raise UserError(f"{workdir / name} is damaged. Fit it again with {command}.") from None
     step = classifier.step
     is_gone = step and step not in workdir.saved_steps()
-    encoder = record.settings.encoder.crop, workdir.blend(step) if step else 1
-    if is_gone or encoder != (classifier.crop, classifier.blend):
+    if is_gone or (step and workdir.blend(step) != classifier.blend):
         raise UserError(
             f"{workdir / name} is for an encoder that the run no longer has. "
             f"Fit it again with {command}."

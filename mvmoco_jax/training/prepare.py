@@ -18,6 +18,7 @@ from mvmoco_jax.config.fields import (
     with_defaults,
 )
 from mvmoco_jax.config.schema import Settings
+from mvmoco_jax.config.setting import AUTO
 from mvmoco_jax.config.validation import validate, validate_length, validate_size
 from mvmoco_jax.data.dataset import Dataset, ReadOptions
 from mvmoco_jax.data.holdout import for_validation
@@ -37,6 +38,7 @@ from mvmoco_jax.interop.sources import (
 from mvmoco_jax.interop.weights import Weights
 from mvmoco_jax.models.families import family_of
 from mvmoco_jax.models.family import Architecture
+from mvmoco_jax.monitoring.trackers import require_trackers
 from mvmoco_jax.workdir.image_index import WorkdirIndex
 from mvmoco_jax.workdir.record import DataRecord, RunRecord, read_options
 from mvmoco_jax.workdir.workdir import START, Workdir
@@ -48,6 +50,8 @@ class Prepared(NamedTuple):
     record: RunRecord
     dataset: Dataset
     start: Weights | None
+    # While `minutes` has yet to decide the length: the record for so many epochs.
+    with_epochs: Callable[[int], RunRecord] | None = None
 
 
 @hosts.quiet_unless_primary()
@@ -63,6 +67,11 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     # A stored run goes on, even beyond a limit that came after it.
     check_limits({name: value for name, value in fields.items() if value != stored.get(name)})
     require_source(fields["data.path"], fields["data.name"])
+    require_trackers(fields)
+    trained = workdir.record() if workdir and stored and workdir.has_trained() else None
+    timed = fields | {"epochs": AUTO}
+    if fields["minutes"] and (not trained or _stored_choices(timed, workdir)):
+        fields = timed
     chosen = automatic_fields(fields)
     fields |= _stored_choices(fields, workdir)
     start = _weights(fields["model.weights"], workdir, stored.get("model.weights"))
@@ -82,14 +91,16 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
         _check_teacher(teacher, provisional)
 
     data = provisional.data
-    trained = workdir.record() if workdir and stored and workdir.has_trained() else None
     options = _read_options(provisional, trained, [each for each in (start, teacher) if each])
     options = options._replace(shared=WorkdirIndex.where_useful(workdir, data.path))
     dataset = for_validation(load_dataset(data.path, data.name, options), data.holdout)
     dataset = dataset if trained else refuse_if_blank(dataset)
     images = dataset.train.images
     side = None if images.sizes is None else int(np.median(images.sizes.min(axis=1)))
-    settings = resolve(fields, len(images), side, partial(resident.fits, images), **known)
+    settle = partial(
+        resolve, images=len(images), side=side, fits=partial(resident.fits, images), **known
+    )
+    settings = settle(fields)
     validate_length(settings, len(images))
     validate(settings, Devices.for_batch(settings.batch_size).count)
     if settings.data.loader == "resident" and images.sizes is None:
@@ -98,7 +109,15 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     mean, std = (start.mean, start.std) if start else mean_and_deviation(dataset)
     facts, reading = (dataset.name, len(images), dataset.fingerprint, mean, std), dataset.reading
     measured = DataRecord(*facts, reading.ranges, reading.version, start.size if start else None)
-    return Prepared(RunRecord(settings, measured, chosen), dataset, start)
+
+    def with_epochs(epochs: int) -> RunRecord:
+        validate_length(timed := settle(fields | {"epochs": epochs}), len(images))
+        return RunRecord(timed, measured, chosen)
+
+    is_open = fields["minutes"] and fields["epochs"] == AUTO
+    return Prepared(
+        RunRecord(settings, measured, chosen), dataset, start, with_epochs if is_open else None
+    )
 
 
 def prepare_and_place(

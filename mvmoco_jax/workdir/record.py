@@ -8,6 +8,7 @@ from typing import Self
 from mvmoco_jax.augment.recipes import InputFormat
 from mvmoco_jax.config.build import build_backbone
 from mvmoco_jax.config.fields import (
+    SCHEMA,
     Fields,
     check_limits,
     flatten,
@@ -140,6 +141,12 @@ class RunRecord:
             fields = with_defaults(migrated)
             if fields.keys() != migrated.keys():  # today's default may not be what it trained with
                 raise KeyError(fields.keys() - migrated.keys())
+            for name in ("model.backbone", "method.objective"):
+                if (rule := SCHEMA[name].declared.rule) and not rule.holds(fields[name]):
+                    raise UserError(
+                        f"{origin} has {name}={fields[name]!r}, which is not mvmoco's own. If you "
+                        "trust the file that registers it, add --import FILE.py, or import it."
+                    )
             # Names must be known ones. Sizes may be beyond a limit that came after the run.
             check_limits({name: value for name, value in fields.items() if type(value) is str})
             settings = to_settings(fields)

@@ -21,7 +21,7 @@ RECORD, METRICS, TENSORBOARD = "config.json", "metrics.jsonl", "tensorboard"
 CHECKPOINTS, DAMAGED, PROTOCOL_RUNS = "checkpoints", "damaged", "protocols"
 START, FROZEN, _SKIPPED = "start.safetensors", "frozen.safetensors", "skipped.json"
 TEACHER_KEYS, _BLEND, IMAGE_INDEX = "teacher.safetensors", "blend.json", "image-index"
-CLASSIFIERS = "classifier*.npz"
+CLASSIFIERS, GIVEN_IMAGES = "classifier*.npz", "given-images"
 # A run reads these back, so another program's would be taken for its own.
 _READ_BACK = (
     CHECKPOINTS,
@@ -41,7 +41,10 @@ _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno
 
 def is_own_name(name: str) -> bool:
     """Whether a run keeps something under this name."""
-    return _matches(name.lower(), (*_READ_BACK, RECORD, TENSORBOARD, DAMAGED, IMAGE_INDEX, ".lock"))
+    return _matches(
+        name.lower(),
+        (*_READ_BACK, RECORD, TENSORBOARD, DAMAGED, IMAGE_INDEX, GIVEN_IMAGES, ".lock"),
+    )
 
 
 class Workdir:

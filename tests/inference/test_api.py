@@ -10,8 +10,10 @@ from PIL import Image
 from mvmoco_jax import UserError, load_backbone, load_encoder, train
 from mvmoco_jax.cli.commands import main
 from mvmoco_jax.config.fields import flatten, to_config
+from mvmoco_jax.method.objectives import OBJECTIVES
+from mvmoco_jax.models.families import BACKBONES
 from mvmoco_jax.workdir.workdir import Workdir
-from tests.support import ROOT, losses, metrics, write_pictures
+from tests.support import ROOT, losses, metrics, results, write_pictures
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 20, 24, 3), np.uint8)
 
@@ -91,8 +93,12 @@ def test_the_manuals_examples_run(workdir, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
     workdir.rename(tmp_path / "runs/mine")
-    write_pictures(tmp_path / "pictures", ["cats", "dogs"], each=2)
+    write_pictures(tmp_path / "pictures", ["cats", "dogs"], each=10)
     _, *examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    for registry in (BACKBONES, OBJECTIVES):  # so that what they register is removed again
+        for name in ("shallow", "cosine"):
+            monkeypatch.setitem(registry, name, None)
     exec("\n".join(examples), names := {})
-    assert names["embeddings"].shape == (4, 32)
+    assert results(tmp_path / "runs/pets")["linear_top1_by_class"].keys() == {"cats", "dogs"}
+    assert names["embeddings"].shape == (20, 32)
     assert all(leaf.any() for leaf in jax.tree.leaves(names["gradients"]))
