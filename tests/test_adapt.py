@@ -146,7 +146,7 @@ def test_no_epochs_only_scores(adapted, fields, tmp_path):
 
 
 def trainer_of(fields):
-    record, _, weights = prepare(fields_of("adapt", fields))
+    record, _, weights, _ = prepare(fields_of("adapt", fields))
     trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
     return trainer, *trainer.initial(weights.variables(record.backbone))
 

@@ -18,7 +18,7 @@ def test_effective_rank_counts_equal_directions(rank):
 
 
 def test_a_dead_head_is_a_collapse_whatever_the_features_rank():
-    record, digits, _ = prepare(fields_of("quickstart", TINY))
+    record, digits, *_ = prepare(fields_of("quickstart", TINY))
     trainer = Pretrainer(record.settings, record.inputs, record.length, Devices())
     state = trainer.initial()[0]
     assert not has_collapsed(output_spread(trainer, state.variables({}), digits.train), 20, 20)

@@ -129,7 +129,7 @@ def test_a_run_with_patches_is_exported_and_started_from(tmp_path, monkeypatch, 
     )
 
     onward = fields_of("folder", data | {"model.weights": tmp_path / "file"})
-    record, _, start = prepare(onward)
+    record, _, start, _ = prepare(onward)
     assert [getattr(record.settings.model, n) for n in ("backbone", "width", "stem")] == [
         "vit_small",
         2,

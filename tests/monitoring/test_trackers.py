@@ -1,6 +1,5 @@
 """Weights & Biases offline, and MLflow with a local store."""
 
-import os
 from dataclasses import replace
 
 import pytest
@@ -14,7 +13,7 @@ from tests.support import losses, results
 
 def resume(workdir, *steps, **log):
     for step in steps:
-        (workdir / f"checkpoints/{step}").rename(workdir / f"unused-{len(os.listdir(workdir))}")
+        (workdir / f"checkpoints/{step}").rename(workdir / f"unused-{len([*workdir.iterdir()])}")
     options = (f"--config.log.{name}={value}" for name, value in log.items())
     assert main(["train", "--resume", str(workdir), *options]) == 0
 
