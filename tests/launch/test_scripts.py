@@ -170,7 +170,7 @@ def test_a_preempted_pod_is_made_again_and_its_run_loses_nothing(
     assert not workdir.results()
     output = finish(supervisor)
     assert "of 10, with the pod LOST" in output
-    assert "Resuming from step" in output
+    assert "Resuming from step" in (tmp_path / "pod.log").read_text()
     assert losses(workdir) == losses(on_two_hosts[0])
     assert workdir.results() == Workdir(on_two_hosts[0]).results()
     assert len(calls("gcloud", "compute", "tpus", "queued-resources", "create")) == 2
