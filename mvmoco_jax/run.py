@@ -1,6 +1,6 @@
 """A run from start to end: claim the workdir, pretrain, evaluate."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -56,7 +56,8 @@ def train(
     if images is None and labels is not None:
         raise UserError("labels go with images. For the labels of a folder, set data.labels.")
     place = Workdir(workdir)
-    with nullcontext({}) if images is None else stored_images(place, images, labels) as source:
+    with ExitStack() as stack:
+        source = {} if images is None else stack.enter_context(stored_images(place, images, labels))
         return run(prepare(flatten(config) | source, place), place, callback)
 
 

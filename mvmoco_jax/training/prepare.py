@@ -97,9 +97,10 @@ def prepare(given: Fields, workdir: Workdir | None = None) -> Prepared:
     dataset = dataset if trained else refuse_if_blank(dataset)
     images = dataset.train.images
     side = None if images.sizes is None else int(np.median(images.sizes.min(axis=1)))
-    settle = partial(
-        resolve, images=len(images), side=side, fits=partial(resident.fits, images), **known
-    )
+
+    def settle(fields: Fields) -> Settings:
+        return resolve(fields, len(images), side, partial(resident.fits, images), **known)
+
     settings = settle(fields)
     validate_length(settings, len(images))
     validate(settings, Devices.for_batch(settings.batch_size).count)
