@@ -26,7 +26,7 @@ from mvmoco_jax.workdir.workdir import GIVEN_IMAGES, Workdir
 
 @contextmanager
 def stored_images(workdir: Workdir, images: Any, labels: Any) -> Iterator[Fields]:
-    """Gives the fields that name them. They are removed again if no run takes them."""
+    """Gives the fields that name them. New ones are removed again if no run takes them."""
     if workdir.in_bucket or hosts.count() > 1:
         raise UserError("In a bucket or on several hosts, save the images, and set data.path.")
     if isinstance(images, str | os.PathLike) or not hasattr(images, "__len__") or not len(images):
@@ -39,7 +39,8 @@ def stored_images(workdir: Workdir, images: Any, labels: Any) -> Iterator[Fields
         (draft := Path(scratch, "draft")).mkdir()
         is_array = hasattr(images, "shape")
         digest = (_write_array if is_array else _write_files)(draft, images, labels)
-        if not (folder := root / digest[:16]).exists():
+        folder = root / digest[:16]
+        if is_new := not folder.exists():
             draft.rename(folder)
     source = folder / "images.npz" if is_array else folder / "images"
     named = (
@@ -50,7 +51,8 @@ def stored_images(workdir: Workdir, images: Any, labels: Any) -> Iterator[Fields
     try:
         yield {"data.path": str(source), **named}
     finally:
-        if not (workdir.holds_run() and str(folder) in workdir.record().settings.data.path):
+        is_taken = workdir.holds_run() and str(folder) in workdir.record().settings.data.path
+        if is_new and not is_taken:
             shutil.rmtree(folder)
 
 

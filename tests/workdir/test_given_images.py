@@ -1,5 +1,7 @@
 """Images that are handed to `train`."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -29,6 +31,14 @@ def test_each_kind_is_stored_without_loss_and_with_its_label(tmp_path):
         np.testing.assert_equal([stored[i] for i in range(5)], [*ROWS[:3], deep, bands])
         found = [label for _, label in splits_and_labels(path, "", options).values()]
     assert found == [label or "" for label in labels]
+
+
+def test_a_refusal_removes_only_what_it_wrote(tmp_path):
+    with stored_images(Workdir(tmp_path), ROWS, None) as fields:
+        with stored_images(Workdir(tmp_path), ROWS, None):
+            pass
+        assert Path(fields["data.path"]).exists()
+    assert not Path(fields["data.path"]).exists()
 
 
 def test_an_array_trains_and_resumes_and_other_images_are_refused(tmp_path, capsys):
