@@ -144,8 +144,8 @@ class RunRecord:
             for name in ("model.backbone", "method.objective"):
                 if (rule := SCHEMA[name].declared.rule) and not rule.holds(fields[name]):
                     raise UserError(
-                        f"{origin} has {name}={fields[name]!r}, which is not mvmoco's own. If you "
-                        "trust the file that registers it, add --import FILE.py, or import it."
+                        f"{name} must be {rule}; in {origin} it is {fields[name]!r}.\nIf you trust "
+                        "the file that registers that, add --import FILE.py, or import it."
                     )
             # Names must be known ones. Sizes may be beyond a limit that came after the run.
             check_limits({name: value for name, value in fields.items() if type(value) is str})
